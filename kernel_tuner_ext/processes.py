@@ -13,7 +13,7 @@ import subprocess
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
@@ -90,16 +90,23 @@ class Child:
             raise value
         return value
 
-    def kill(self) -> None:
+    def kill(self, *, wait: bool = True) -> None:
         """End the process and all that it started. Any thread may call this, any number of times."""
         with self._kill_lock:
-            if self._lifeline < 0:
-                return
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-            os.close(self._lifeline)
-            self._lifeline = -1
-            self._process.wait()
+            if self._lifeline >= 0:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(self._process.pid, signal.SIGKILL)
+                os.close(self._lifeline)
+                self._lifeline = -1
+            if wait:
+                self._process.wait()
+
+
+def kill_all(children: Sequence[Child]) -> None:
+    """A process with a large heap takes a while to go, so all are signalled before the first is awaited."""
+    for wait in (False, True):
+        for child in children:
+            child.kill(wait=wait)
 
 
 def _pack(message: Any) -> bytes:

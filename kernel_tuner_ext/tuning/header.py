@@ -14,6 +14,8 @@ from kernel_tuner_ext.fronts import Objective
 from kernel_tuner_ext.problem import Problem, Space, config_key
 from kernel_tuner_ext.tuning.bench import Bench
 from kernel_tuner_ext.tuning.jobs import Row
+from kernel_tuner_ext.tuning.pipeline import generate_ahead
+from kernel_tuner_ext.tuning.pool import CompilePool
 
 _REGENERATED_KERNELS = 200
 
@@ -54,14 +56,14 @@ def make_header(problem: Problem, bench: Bench, objectives: Sequence[Objective])
 
 
 def continue_cache(
-    path: Path, old: Document | None, header: dict[str, Any], problem: Problem
+    path: Path, old: Document | None, header: dict[str, Any], problem: Problem, pool: CompilePool | None
 ) -> tuple[dict[str, Any], dict[str, Row]]:
     """The header and the rows with which a run goes on. Raises if the old rows would be stale."""
     if old is None:
         return header, {}
     old = _with_defaults(old, problem.space)
     rows = {key: _with_error_key(row) for key, row in old.rows.items()}
-    changes = _header_changes(old.header, header) or _missing_keys(rows, header) or _kernel_changes(rows, problem)
+    changes = _header_changes(old.header, header) or _missing_keys(rows, header) or _kernel_changes(rows, problem, pool)
     if changes and all(compat.ERROR_KEY in row for row in rows.values()):
         return header, {}  # nothing was ever measured, and the change may well be the cure
     if changes:
@@ -128,15 +130,12 @@ def _missing_keys(rows: Mapping[str, Row], header: Mapping[str, Any]) -> list[st
     return [f"observers: the rows have no {', '.join(missing)}"] if missing else []
 
 
-def rows_to_regenerate(rows: Mapping[str, Row]) -> list[tuple[str, Row]]:
-    """The keys and rows whose kernels are compared with today's before a cache is continued."""
-    known = [(key, row) for key, row in rows.items() if "kernel_digest" in row]
-    return known[:: max(1, len(known) // _REGENERATED_KERNELS)]
-
-
-def _kernel_changes(rows: Mapping[str, Row], problem: Problem) -> list[str]:
+def _kernel_changes(rows: Mapping[str, Row], problem: Problem, pool: CompilePool | None) -> list[str]:
     """Generate a spread of the measured kernels again: a generator can change in ways that no header shows."""
-    for key, row in rows_to_regenerate(rows):
-        if problem.kernel(problem.space.params(problem.space.config_of(row))).digest != row["kernel_digest"]:
+    known = [key for key, row in rows.items() if "kernel_digest" in row]
+    configs = {key: problem.space.config_of(rows[key]) for key in known[:: max(1, len(known) // _REGENERATED_KERNELS)]}
+    generate_ahead(problem, pool, (config for config in configs.values() if config in problem.space))
+    for key, config in configs.items():
+        if problem.kernel(problem.space.params(config)).digest != rows[key]["kernel_digest"]:
             return [f"kernel source or launch: configuration {key} now gives another one"]
     return []

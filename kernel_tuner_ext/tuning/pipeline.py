@@ -1,5 +1,6 @@
 """Keeping the devices busy: whichever configuration is compiled first is measured first."""
 
+import itertools
 import math
 import warnings
 from collections import deque
@@ -14,9 +15,15 @@ from kernel_tuner_ext.errors import KteWarning, TuningError
 from kernel_tuner_ext.problem import Config, Kernel, Problem
 from kernel_tuner_ext.tuning.bench import Bench
 from kernel_tuner_ext.tuning.jobs import Effort, Job, Row, StationLost, failure
-from kernel_tuner_ext.tuning.pool import Ticket
+from kernel_tuner_ext.tuning.pool import CompilePool, Ticket
 
-_BUILDS_PER_COMPILER = 3
+_BUILDS_PER_COMPILER, _SOURCES_PER_COMPILER = 3, 8
+
+
+def generate_ahead(problem: Problem, pool: CompilePool | None, configs: Iterable[Config]) -> None:
+    """A slow generator, which has an `ahead` method, makes these kernels side by side in the pool."""
+    if pool is not None and hasattr(problem.kernel, "ahead"):
+        problem.kernel.ahead(map(problem.space.params, configs), pool.run)
 
 
 @dataclass
@@ -31,10 +38,11 @@ class _Item:
 
 @dataclass
 class _Flow:
-    """Where the configurations of one call are."""
+    """Where the configurations of one call are: waiting ─► generated ─► pending, with a build ─► running."""
 
     waiting: deque[Config]
     idle: list[int]
+    generated: list[_Item] = field(default_factory=list)
     pending: list[_Item] = field(default_factory=list)
     running: dict[Future[Row], tuple[int, _Item]] = field(default_factory=dict)
 
@@ -58,8 +66,10 @@ class Pipeline:
     def prefetch(self, configs: Iterable[Config]) -> None:
         """Start compiling configurations that are likely to be asked for soon."""
         if self._bench.pool is not None:
-            for config in configs:
-                self._start(config)
+            listed = list(configs)
+            generate_ahead(self._problem, self._bench.pool, listed)
+            for config in listed:
+                self._build(self._generate(config))
 
     def measure(
         self,
@@ -73,18 +83,35 @@ class Pipeline:
         """
         stations = [number for number in range(len(self._bench.stations)) if number not in self._bench.lost]
         flow = _Flow(deque(self._by_settings(configs)), stations)
-        while flow.running or ((flow.waiting or flow.pending) and not is_over()):
+        while flow.running or ((flow.waiting or flow.generated or flow.pending) and not is_over()):
             builds: list[Future[Any]] = []
             if not is_over():
                 yield from self._dispatch(flow, effort)
-                if flow.waiting and len(flow.pending) < _BUILDS_PER_COMPILER * self.parallelism:
-                    flow.pending.append(self._start(flow.waiting.popleft()))
-                    if not any(future.done() for future in flow.running):
-                        continue
+                if self._advance(flow) and not any(future.done() for future in flow.running):
+                    continue
                 builds = [item.build for item in self._next_in_line(flow) if item.build] if flow.idle else []
             done, _ = wait([*flow.running, *builds], timeout=1.0, return_when=FIRST_COMPLETED)
             for future in done & flow.running.keys():
                 yield from self._collect(flow, future)
+
+    def _advance(self, flow: _Flow) -> bool:
+        """Start one build or generate one source, if there is room for it."""
+        pool, builds = self._bench.pool, _BUILDS_PER_COMPILER * self.parallelism
+        if flow.generated and len(flow.pending) < builds:
+            flow.pending.append(self._build(flow.generated.pop(self._next_to_build(flow))))
+        elif flow.waiting and len(flow.generated) < (_SOURCES_PER_COMPILER * pool.size if pool else 1):
+            generate_ahead(self._problem, pool, itertools.islice(flow.waiting, builds))
+            flow.generated.append(self._generate(flow.waiting.popleft()))
+        else:
+            return False
+        return True
+
+    def _next_to_build(self, flow: _Flow) -> int:
+        """Towards the end the longest sources go first, so that no compiler is left to work alone on a slow one."""
+        if flow.waiting or self._setting_positions or self.parallelism == 1:
+            return 0
+        lengths = [len(item.kernel.source) if item.kernel else 0 for item in flow.generated]
+        return lengths.index(max(lengths))
 
     def _by_settings(self, configs: Iterable[Config]) -> Iterable[Config]:
         """The current settings first, then the others from the highest down, so each is set once."""
@@ -134,15 +161,18 @@ class Pipeline:
         flow.idle.append(station)
         yield item.config, row | item.row | {"compile_time": row.get("compile_time", 0.0) + item.row["compile_time"]}
 
-    def _start(self, config: Config) -> _Item:
+    def _generate(self, config: Config) -> _Item:
         try:
             kernel = self._problem.kernel(self._problem.space.params(config))
         except Exception as error:
             return _Item(config, failure(compat.COMPILATION_FAILED, "generator error", repr(error)))
-        description, pool = self._bench.description, self._bench.pool
-        threads, most = max(math.prod(launch.block) for launch in kernel.launches), description.limits.threads_per_block
-        if threads > most:
+        threads = max(math.prod(launch.block) for launch in kernel.launches)
+        if threads > (most := self._bench.description.limits.threads_per_block):
             return _Item(config, failure(compat.INVALID, "too many threads", f"{threads}, and the limit is {most}"))
-        options = description.facts.nvrtc_options
-        build = pool.build(kernel, options) if pool and options and not kernel.files else None
-        return _Item(config, {"kernel_digest": kernel.digest, "compile_time": 0.0}, kernel, build)
+        return _Item(config, {"kernel_digest": kernel.digest, "compile_time": 0.0}, kernel)
+
+    def _build(self, item: _Item) -> _Item:
+        pool, options = self._bench.pool, self._bench.description.facts.nvrtc_options
+        if pool and options and item.kernel and not item.kernel.files:
+            item.build = pool.build(item.kernel, options)
+        return item

@@ -14,7 +14,7 @@ from kernel_tuner_ext.backends import Binary
 from kernel_tuner_ext.backends.builder import Builder
 from kernel_tuner_ext.errors import KteError, TuningError
 from kernel_tuner_ext.problem import Kernel
-from kernel_tuner_ext.processes import Child, ChildDied, ChildTimedOut
+from kernel_tuner_ext.processes import Child, ChildDied, ChildTimedOut, kill_all
 
 Ticket = tuple[int, int]
 """Where in the pool's spool file a binary is."""
@@ -118,7 +118,6 @@ class CompilePool:
         with self._lock:
             self._closed = True
         self._threads.shutdown(wait=False, cancel_futures=True)
-        for child in self._children:
-            child.kill()
+        kill_all(self._children)
         self._threads.shutdown()
         self._spool.close()

@@ -71,7 +71,7 @@ def tune(
     header, rows = make_header(problem, bench, plan.objectives), dict[str, Row]()
     with CacheWriter(cache) if cache else contextlib.nullcontext() as writer:
         if writer is not None:
-            header, rows = continue_cache(writer.path, writer.existing, header, problem)
+            header, rows = continue_cache(writer.path, writer.existing, header, problem, bench.pool)
             writer.begin(header, rows)
         on_resume(list(rows.values()))
         ledger, is_stock = Ledger(problem, rows, writer, plan.metrics, on_row), plan.searchspace is not None

@@ -20,7 +20,6 @@ from kernel_tuner_ext.tuning.jobs import Row
 from kernel_tuner_ext.tuning.run import DROP_FACTOR
 from kernel_tuner_ext.workflows.auto_clocks import choose_clocks
 from kernel_tuner_ext.workflows.benches import open_bench
-from kernel_tuner_ext.workflows.metaschedule.ahead import generating_ahead
 from kernel_tuner_ext.workflows.observing import choose_observers
 from kernel_tuner_ext.workflows.sources import Tunable
 from kernel_tuner_ext.workflows.sweeps import parse_sweep
@@ -100,7 +99,7 @@ class Session:
         return Plan(strategy, self.objectives, budget, time_limit_s, drop_factor=drop_factor, confirm=confirm)
 
     def tune(self, title: str, problem: Problem, plan: Plan, cache: Path) -> Result:
-        listener, plan = self.listener, generating_ahead(plan, problem, self.bench.pool, cache)
+        listener = self.listener
         try:
             begin = partial(listener.begin, title, plan)
             return tune(problem, self.bench, plan, cache, listener.row, begin, listener.counters)

@@ -1,0 +1,47 @@
+"""The order in which sources reach the compilers."""
+
+from concurrent.futures import Future
+
+from kernel_tuner_ext.backends import Binary, DeviceFacts
+from kernel_tuner_ext.problem import Kernel, Launch, ListedSpace, Problem
+from kernel_tuner_ext.tuning.jobs import Description
+from kernel_tuner_ext.tuning.pipeline import Pipeline
+
+
+def finished(value):
+    future = Future()
+    future.set_result(value)
+    return future
+
+
+class HeldBench:
+    """Two compilers, and a device that finishes a job only once a wait for it has begun."""
+
+    size, stations, lost = 2, [None], set()
+    description = Description(DeviceFacts("held", nvrtc_options=("-arch=sm_80",)), "", {}, {}, 0.0)
+
+    def __init__(self):
+        self.pool, self.built = self, []
+
+    def prepare(self, make_data):
+        return []
+
+    def build(self, kernel, options):
+        self.built.append(len(kernel.source))
+        return finished(None)
+
+    def fetch(self, ticket):
+        return Binary()
+
+    def measure(self, station, job):
+        future = finished({"time": 1.0})
+        future.done = lambda: False
+        return future
+
+
+def test_the_last_sources_are_built_longest_first_and_the_others_in_order():
+    configs, bench = [(length,) for length in range(1, 61)], HeldBench()
+    space, launches = ListedSpace({"length": list(range(1, 61))}, configs), (Launch("k", (1, 1, 1), (1, 1, 1)),)
+    problem = Problem("k", 1, space, lambda params: Kernel("x" * params["length"], launches), None)
+    assert sorted(config for config, _ in Pipeline(problem, bench).measure(configs)) == configs
+    assert bench.built == [*range(1, 45), *range(60, 44, -1)]
