@@ -80,9 +80,10 @@ def test_cooperative_structure_on_opencl(case, seed):
     check(CooperativeSchedule(workload, threads, int(rng.choice([0, 64]))), workload, reference)
 
 
-def test_the_bundled_caches_kernels_are_still_generated():
-    cache = read_document(ROOT / "caches/conv2d_h100.json.gz")
-    sketch, rows = Sketch.from_header(cache.header), list(cache.rows.values())[::10]
+def test_a_stored_caches_kernels_are_still_generated():
+    cache = read_document(ROOT / "caches/conv2d_34_h100.json.gz")
+    sketch, rows = Sketch.from_header(cache.header), list(cache.rows.values())[::20]
+    assert {row["stages"] > 0 for row in rows} == {False, True}
     assert [sketch.kernel(row).digest for row in rows] == [row["kernel_digest"] for row in rows]
 
 

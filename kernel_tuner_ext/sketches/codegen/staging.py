@@ -1,14 +1,17 @@
-"""The cooperative copy of one input's tile into shared memory."""
+"""The cooperative copy of the inputs' tiles into shared memory."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from kernel_tuner_ext.sketches.codegen.dialects import Dialect
 from kernel_tuner_ext.sketches.codegen.indexing import Linear, flatten, unflatten
-from kernel_tuner_ext.sketches.codegen.statements import If, Loop, Statement
+from kernel_tuner_ext.sketches.codegen.statements import Block, If, Loop, Statement
 
 _VECTOR_WIDTHS = (4, 2, 1)
+_FLOATS_IN_FLIGHT = 32
+"""How many a thread loads before it stores the first. Each takes a register."""
 
 
 @dataclass(frozen=True)
@@ -24,34 +27,66 @@ class Dimension:
         return self.span == self.size and self.origin == Linear()
 
 
-def stage_tile(
-    dialect: Dialect, source: str, target: str, dimensions: list[Dimension], thread: Linear, per_thread: int
-) -> Statement:
-    """All threads copy the tile in rounds, each taking `per_thread` adjacent elements. Padding is stored as zero.
+class Tile(NamedTuple):
+    """A block's part of the tensor `name`. In each round of the copy, a thread takes `per_thread` adjacent elements."""
 
-    The elements move in the widest vectors that divide `per_thread` and the tile. Where the source is not
-    contiguous and aligned enough for that, the vector is gathered from narrower loads.
+    name: str
+    dimensions: list[Dimension]
+    per_thread: int
+
+
+class _Move(NamedTuple):
+    floats: int
+    load: Statement
+    store: Statement
+
+
+def stage_tiles(dialect: Dialect, tiles: Iterable[Tile], thread: Linear, unroll_limit: int) -> list[Statement]:
+    """All threads copy the tiles in rounds, in the widest vectors that fit. Padding is stored as zero.
+
+    Rounds within the unroll limit are written out, since a constant position needs fewer bounds checks than a compiler
+    leaves in an unrolled loop.
     """
-    dimensions = _merge_contiguous(dimensions)
-    size = math.prod(dimension.span for dimension in dimensions)
-    per_thread = min(per_thread, size)
-    width = next(w for w in _VECTOR_WIDTHS if per_thread % w == 0 and size % w == 0)
-    per_round = (thread.maximum + 1) * per_thread
-    rounds, parts = -(-size // per_round), per_thread // width
-    position = (
-        Linear.variable("pass", rounds) * per_round + thread * per_thread + Linear.variable("part", parts) * width
-    )
-
-    if width == 1:
-        store = f"{target}[{position}] = {_load(dialect, source, dimensions, position, 1)};"
-    else:
-        if is_aligned(dimensions, width):
-            value = _load(dialect, source, dimensions, position, width)
+    loops: list[Statement] = []
+    written_out: list[_Move] = []
+    for name, dimensions, wanted in tiles:
+        size = math.prod(dimension.span for dimension in dimensions)
+        tile = Tile(name, _merge_contiguous(dimensions), per_thread := min(wanted, size))
+        width = next(w for w in _VECTOR_WIDTHS if per_thread % w == 0 and size % w == 0)
+        per_round = (thread.maximum + 1) * per_thread
+        rounds, parts = -(-size // per_round), [thread * per_thread + start for start in range(0, per_thread, width)]
+        if rounds == 1 or rounds * len(parts) <= unroll_limit:
+            positions = (part + number * per_round for number in range(rounds) for part in parts)
+            written_out += _moves(dialect, tile, [each for each in positions if each.constant < size], width)
         else:
-            lanes = ", ".join(_load(dialect, source, dimensions, position + lane, 1) for lane in range(width))
-            value = dialect.vector.format(width=width, lanes=lanes)
-        store = dialect.store_vector.format(width=width, array=target, index=position, value=value)
-    return Loop("pass", rounds, [Loop("part", parts, [If(position.within(size), [store])], replicated=True)])
+            start = Linear.variable("pass", rounds) * per_round
+            loops.append(Loop("pass", rounds, _overlap(_moves(dialect, tile, [start + part for part in parts], width))))
+    return [*loops, *_overlap(written_out)]
+
+
+def _overlap(moves: Iterable[_Move]) -> list[Statement]:
+    """Many loads before their stores. Otherwise each load that may meet padding waits for the one before it."""
+    groups: list[list[_Move]] = []
+    for move in moves:
+        if not groups or sum(each.floats for each in groups[-1]) + move.floats > _FLOATS_IN_FLIGHT:
+            groups.append([])
+        groups[-1].append(move)
+    return [Block([], [*(move.load for move in group), *(move.store for move in group)]) for group in groups]
+
+
+def _moves(dialect: Dialect, tile: Tile, positions: Iterable[Linear], width: int) -> Iterator[_Move]:
+    """Where the source is not contiguous and aligned enough, a vector is gathered from narrower loads."""
+    size = math.prod(dimension.span for dimension in tile.dimensions)
+    kind, store = (f"float{width}", dialect.store_vector) if width > 1 else ("float", "{array}[{index}] = {value};")
+    for number, position in enumerate(positions):
+        in_tile, held = position.within(size), f"{tile.name}_held{number}"
+        if is_aligned(tile.dimensions, width):
+            value = _load(dialect, tile, position, width, in_tile)
+        else:
+            lanes = (_load(dialect, tile, position + lane, 1, in_tile) for lane in range(width))
+            value = dialect.vector.format(width=width, lanes=", ".join(lanes))
+        stored = store.format(width=width, array=f"{tile.name}_shared", index=position, value=held)
+        yield _Move(width, f"const {kind} {held} = {value};", If(in_tile, [stored]))
 
 
 def _merge_contiguous(dimensions: list[Dimension]) -> list[Dimension]:
@@ -72,10 +107,10 @@ def is_aligned(dimensions: Sequence[Dimension], width: int) -> bool:
     return all(step % width == 0 for step in steps)
 
 
-def _load(dialect: Dialect, source: str, dimensions: list[Dimension], position: Linear, width: int) -> str:
+def _load(dialect: Dialect, tile: Tile, position: Linear, width: int, in_tile: list[str]) -> str:
+    source, dimensions, conditions = f"{tile.name}_global", tile.dimensions, [*in_tile]
     offsets = unflatten(position, [dimension.span for dimension in dimensions])
     coordinates = [dimension.origin + offset for dimension, offset in zip(dimensions, offsets, strict=True)]
-    conditions = []
     for dimension, coordinate in zip(dimensions, coordinates, strict=True):
         conditions += coordinate.within(dimension.size, at_most=dimension.origin.maximum + dimension.span - 1)
     index = flatten(coordinates, [dimension.size for dimension in dimensions])

@@ -12,7 +12,7 @@ from kernel_tuner_ext.problem import Kernel
 from kernel_tuner_ext.sketches.codegen.dialects import STATIC_SHARED_BYTES, Dialect
 from kernel_tuner_ext.sketches.codegen.frame import assemble, store, value_of, weighted
 from kernel_tuner_ext.sketches.codegen.indexing import Linear, flatten, unflatten
-from kernel_tuner_ext.sketches.codegen.staging import Dimension, stage_tile
+from kernel_tuner_ext.sketches.codegen.staging import Dimension, Tile, stage_tiles
 from kernel_tuner_ext.sketches.codegen.statements import If, Statement, nest
 from kernel_tuner_ext.sketches.schedule import ReduceSplit, Split, TiledSchedule
 from kernel_tuner_ext.sketches.tensors import Axis, Index, Read
@@ -51,7 +51,8 @@ class TiledGenerator:
     def kernel(self) -> Kernel:
         schedule, workload, dialect = self.schedule, self.workload, self.dialect
         shared, dynamic_bytes = self._declare_shared()
-        refill = [dialect.barrier, *self._copies(), dialect.barrier, *self._accumulate()]
+        copies = stage_tiles(dialect, self._tiles(), self.thread, schedule.unroll)
+        refill = [dialect.barrier, *copies, dialect.barrier, *self._accumulate()]
         body = [
             *shared,
             f"float acc[{schedule.accumulators}];",
@@ -112,14 +113,13 @@ class TiledGenerator:
         shifted = weighted(index, self.origin) % divisor + offset
         return shifted % divisor if index.remainder else shifted // divisor
 
-    def _copies(self) -> Iterable[Statement]:
+    def _tiles(self) -> Iterable[Tile]:
         for read, box, width in zip(self.workload.reads, self.schedule.boxes, self.schedule.vectors, strict=True):
             dimensions = [
                 Dimension(size, span, self._box_origin(index, span))
                 for index, size, span in zip(read.indices, read.tensor.shape, box, strict=True)
             ]
-            name = read.tensor.name
-            yield stage_tile(self.dialect, f"{name}_global", f"{name}_shared", dimensions, self.thread, width)
+            yield Tile(read.tensor.name, dimensions, width)
 
     def _accumulate(self) -> list[Statement]:
         axes, reduce_axes = self.workload.axes, self.workload.reduce_axes
