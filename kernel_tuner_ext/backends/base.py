@@ -163,6 +163,9 @@ class Replay:
         self._launch_batch()
         return self.mark()
 
+    def stir(self) -> None:
+        """Queue something that makes the device place the next launches' blocks anew, where that matters."""
+
     def _launch_batch(self) -> None:
         for _ in range(self.launches):
             self.backend.launch(self.calls, self.arguments)

@@ -1,5 +1,6 @@
 """NVIDIA GPUs through CuPy: binaries from NVRTC, checks on the device, and timing by CUDA-graph replay."""
 
+import random
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -21,6 +22,7 @@ from kernel_tuner_ext.backends.nvrtc import Binary, NvrtcCompiler
 
 _DEFAULT_SHARED_BYTES = 48 * 1024
 _ARCHITECTURE_FLAGS = ("-arch", "--gpu-architecture")
+_EMPTY_KERNEL = 'extern "C" __global__ void empty() {}'
 
 
 class CupyBackend(Backend):
@@ -61,10 +63,15 @@ class CupyBackend(Backend):
 
     @cached_property
     def _comparer(self) -> Comparer:
-        """The user's options stay out of it: fast maths, for one, would hide a NaN."""
-        return Comparer(
-            lambda source, name: _functions(NvrtcCompiler().compile(source, [name], [self._target]), [name])[0]
-        )
+        return Comparer(self._build_own)
+
+    @cached_property
+    def empty_kernel(self) -> Any:
+        return self._build_own(_EMPTY_KERNEL, "empty")
+
+    def _build_own(self, source: str, name: str) -> Any:
+        """The user's options stay out of it: fast maths, for one, would hide a NaN from the comparison."""
+        return _functions(NvrtcCompiler().compile(source, [name], [self._target]), [name])[0]
 
     def select(self, calls: Sequence[Call], constants: Mapping[str, Any] | None) -> None:
         driver, first = cp.cuda.driver, calls[0].function
@@ -132,6 +139,14 @@ def _functions(binary: Binary, names: Sequence[str]) -> list[Any]:
 
 
 class _CupyReplay(GraphReplay):
+    def __init__(self, backend: CupyBackend, calls: Sequence[Call], arguments: Sequence[Any]) -> None:
+        self._empty_kernel, self._random = backend.empty_kernel, random.Random(0)
+        super().__init__(backend, calls, arguments)
+
+    def stir(self) -> None:
+        """A kernel that follows itself may keep one placement of its blocks, and with it one of several speeds."""
+        self._empty_kernel((self._random.randint(1, 128),), (32,), (), stream=self.backend.dev.stream)
+
     def _capture(self, queue_work: Callable[[], None]) -> Callable[[], None]:
         stream = self.backend.dev.stream
         stream.begin_capture()

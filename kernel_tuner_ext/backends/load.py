@@ -10,6 +10,8 @@ from types import TracebackType
 
 from kernel_tuner_ext.backends.base import Replay
 
+_BATCHES_PER_STIR = 3
+
 
 class Load:
     """While the `with` block lasts, a thread keeps the device's queue filled, whatever the block waits for.
@@ -68,6 +70,8 @@ class Load:
             marks, end_s = deque([replay.mark()]), 0.0
             while len(marks) > 1 or not self._stop.is_set():
                 while len(marks) <= depth and not self._stop.is_set():
+                    if (len(self.ends_s) + len(marks)) % _BATCHES_PER_STIR == 0:
+                        replay.stir()
                     marks.append(replay.enqueue())
                 if len(marks) > 1:
                     end_s += replay.elapsed_ms(marks.popleft(), marks[0]) / 1000

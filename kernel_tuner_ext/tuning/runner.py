@@ -129,12 +129,15 @@ class PipelinedRunner(Runner):
     def confirm_front(self) -> None:
         """Measure the front and its near neighbours in two long windows each, until the front is all confirmed.
 
-        The second round runs backwards, so that steady drift costs every candidate the same.
+        The second round runs backwards, so that steady drift costs every candidate the same. A run that has
+        added no row leaves a confirmed front alone.
         """
         rows, space = self._ledger.rows, self.problem.space
         for attempt in range(_CONFIRMATION_PASSES if self._energy_key else 0):
             usable = {key: row for key, row in rows.items() if self._energy_key in row and self._can_run(row)}
-            keys = unconfirmed_candidates(usable, self._energy_key or "", with_neighbours=attempt == 0)
+            keys = unconfirmed_candidates(usable, self._energy_key or "", with_neighbours=False)
+            if attempt == 0 and (keys or len(rows) > len(self.resumed)):
+                keys = unconfirmed_candidates(usable, self._energy_key or "", with_neighbours=True)
             configs = [space.config_of(rows[key]) for key in keys]
             self._pipeline.prefetch(configs)
             first = dict(self._pipeline.measure(configs, effort=_long_window))

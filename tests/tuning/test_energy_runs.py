@@ -4,6 +4,7 @@ import pytest
 from support import c_tuning, stand_in
 
 from kernel_tuner_ext import tune_kernel
+from kernel_tuner_ext.caches import read_document
 from kernel_tuner_ext.errors import KteWarning
 from kernel_tuner_ext.observers import EnergyObserver, SustainedObserver
 from kernel_tuner_ext.tuning.anchor import Anchor
@@ -40,6 +41,19 @@ def test_a_lucky_reading_does_not_stay_on_the_front():
     assert (
         tune_kernel(**c_tuning(tune_params={"x": [0, 1, 2, 3]}), **options)[0][2]["timestamp"] == rows[2]["timestamp"]
     )
+
+
+def test_resuming_a_finished_run_confirms_no_further_neighbours(monkeypatch):
+    monkeypatch.setattr("kernel_tuner_ext.tuning.confirmation._NEAR_NEIGHBOURS", 1)
+
+    def confirmed():
+        sensor = scripted_sensor([5.0, 5.01, 5.02], [5.0, 6.0, 6.0])
+        tune_kernel(**c_tuning(tune_params={"x": [0, 1, 2]}), observers=[sensor], cache="c.json")
+        return {key: row["timestamp"] for key, row in read_document("c.json").rows.items() if row.get("confirmed")}
+
+    first = confirmed()
+    assert list(first) == ["1,0", "1,1"]
+    assert confirmed() == first
 
 
 def test_near_neighbours_are_those_that_their_error_could_put_on_the_front():
