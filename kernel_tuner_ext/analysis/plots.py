@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -76,6 +76,8 @@ def _draw_front(figure: Figure, rows: pd.DataFrame, columns: list[Column], front
 
     whole, close = figure.subplots(1, 2)
     points, colour = np.column_stack([shown.values for shown in columns]), figures.swept_setting(rows)
+    if not colour:
+        whole.plot([], [], "o", color=figures.POINT_COLOUR, alpha=0.65, mew=0, ms=4, label=f"Measured ({len(rows)})")
     for axes, size in ((whole, 10), (close, 18)):
         scale = figures.scatter(axes, rows, points, colour, size)
         axes.plot(
@@ -89,12 +91,15 @@ def _draw_front(figure: Figure, rows: pd.DataFrame, columns: list[Column], front
             label=f"Pareto front ({len(front)} of {len(rows)})",
         )
         axes.set(xlabel=columns[0].label, ylabel=columns[1].label)
-    for name, shown in zip("xy", columns, strict=True):
+    low, high = surroundings(points, front)
+    for index, (name, shown) in enumerate(zip("xy", columns, strict=True)):
         _widen(whole, name, shown.values.to_numpy())
         if (spread := uncertainty_of(rows, shown.key)) is not None and spread.iloc[front].count():
-            bars = {f"{name}err": spread.iloc[front].abs() * shown.factor}
-            close.errorbar(*points[front].T, **bars, fmt="none", color="0.25", lw=0.7, capsize=2, label="90% interval")
-    low, high = surroundings(points, front)
+            half, centres = spread.iloc[front].abs().to_numpy() * shown.factor, points[front, index]
+            style: dict[str, Any] = {f"{name}err": half, "color": "0.25", "lw": 0.7, "capsize": 2}
+            close.errorbar(*points[front].T, **style, fmt="none", label="90% interval")
+            low[index] = min(low[index], np.nanmin(centres - 1.2 * half))
+            high[index] = max(high[index], np.nanmax(centres + 1.2 * half))
     close.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
     whole.add_patch(Rectangle(tuple(low), *(high - low), fill=False, edgecolor="0.3", linewidth=0.7, zorder=3))
     whole.set_title("All configurations", fontsize=9)
