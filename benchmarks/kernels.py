@@ -1,8 +1,7 @@
 """Generated kernels beside TVM's and PyTorch's, on an NVIDIA GPU. Each part takes under eight minutes.
 
   replay     the 27 baseline records as they are written, beside TVM's kernel for each
-  large      four convolutions of allkernels.json.A100, tuned, beside TVM's two kernels and cuDNN: conv272 to conv17
-  small      the other four: conv56 to conv7
+  layers     the eight convolutions of allkernels.json.A100, tuned, beside TVM's two kernels and cuDNN
   bandwidth  relu, pool_avg, pool_max and reduction, tuned, beside PyTorch and a copy
 
 Name parts or single cases. A case that result.json already has is left out, so the same command goes on after an
@@ -188,8 +187,8 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help="parts or cases")
     parser.add_argument("-o", "--output", type=Path, required=True, help="a folder for the caches and result.json")
     parser.add_argument("--corpus", type=Path, default=os.environ.get("KTE_CORPUS"), help="the folder that has ansor/")
-    parser.add_argument("--seconds", type=float, default=60, help="of tuning for a layer; a third of it for the others")
-    parser.add_argument("--energy-seconds", type=float, default=1.5, help="for each contender; 0 measures no energy")
+    parser.add_argument("--seconds", type=float, default=21, help="of tuning for a layer; a third of it for the others")
+    parser.add_argument("--energy-seconds", type=float, default=1.0, help="for each contender; 0 measures no energy")
     arguments = parser.parse_args()
     path, corpus = arguments.output / "result.json", arguments.corpus
     result = json.loads(path.read_text()) if path.exists() else {"cases": {}}
@@ -197,7 +196,7 @@ def main() -> None:
     if arguments.names and not (listing and listing.exists()):
         parser.error("--corpus or KTE_CORPUS has to name the folder with Ansor's logs and TVM's kernels")
     records = json.loads(listing.read_text())["rows"] if arguments.names else []
-    parts = {"large": [*LAYERS][:4], "small": [*LAYERS][4:], "bandwidth": ["copy", *STREAMS]}
+    parts = {"layers": [*LAYERS], "bandwidth": ["copy", *STREAMS]}
     parts["replay"] = [f"{row['log']}:{row['line']}" for row in records]
     names = [case for name in arguments.names for case in parts.get(name, [name])]
     if unknown := set(names).difference(*parts.values()):

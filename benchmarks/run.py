@@ -24,18 +24,19 @@ CONVOLUTIONS = " ".join(f"{CACHES}/convolution_{gpu}.json.gz" for gpu in ("A100"
 SPACES = f"{CONVOLUTIONS} {CACHES}/dedispersion_A100.json.gz {CACHES}/dedispersion_MI250X.json.gz {AD4000}:TFLOPS/J"
 REPLAY = f"benchmarks/search_replay.py {SPACES} --results {{out}}/curves.json --plot {{out}}/search_replay.png"
 PEERS = "droplet adaptive_tabu_greywolf genetic_algorithm dual_annealing random_sample"
-LAYERS = " ".join(f"caches/conv2d_{size}_h100.json.gz" for size in (14, 28, 56, 272))
+KERNELS = "benchmarks/kernels.py --corpus {corpus} -o {out}/kernels"
+LAYERS = " ".join(f"caches/conv2d_{size}_h100.json.gz" for size in (7, 17, 34, 68))
+WITH_ENERGY = " ".join(f"caches/conv2d_{size}_energy_h100.json.gz" for size in (14, 56, 272))
 
 ON_A_GPU = {
     "energy": "observers/check_energy.py --with-stock --confirmed 4 --seed 1 --json {out}/energy.json",
     "throughput": "benchmarks/runner_throughput.py --count 150 --output {out}",
     "disturbance": "benchmarks/runner_disturbance.py",
     "search-gpu": "benchmarks/search_gpu.py {corpus}/ansor/logs/allkernels.json.A100 -o {out}/search-gpu"
-    " --workloads 4 5 6 0 --timeout 6",
-    **{
-        f"kernels-{part}": f"benchmarks/kernels.py {part} --corpus {{corpus}} -o {{out}}/kernels"
-        for part in ("replay", "large", "small", "bandwidth")
-    },
+    " --workloads 7 3 2 1 --timeout 6",
+    "kernels-replay": f"{KERNELS} replay --energy-seconds 0",
+    "kernels-layers": f"{KERNELS} layers",
+    "kernels-bandwidth": f"{KERNELS} bandwidth",
     "counters": "benchmarks/counters_speed.py sketches/conv2d.json --cache {out}/counters.json --count 200",
     "network": "benchmarks/network_cudnn.py --out {out}/network",
     "race": "benchmarks/front_race.py sketches/conv2d.json --output {out}",
@@ -51,7 +52,8 @@ ANYWHERE = {
     " --strategies surrogate nsga2 random_sample",
     "search-cost": "benchmarks/search_cost.py",
     "models-layers": f"benchmarks/model_targets.py {LAYERS}",
-    "models": f"benchmarks/model_targets.py caches/conv2d_h100.json.gz --gpus {{corpus}}/cross-gpu --clocks {AD4000}",
+    "models-energy": f"benchmarks/model_targets.py {WITH_ENERGY}",
+    "models": f"benchmarks/model_targets.py --gpus {{corpus}}/cross-gpu --clocks {AD4000}",
 }
 PARTS = ON_A_GPU | ANYWHERE
 PACKAGES = (
