@@ -15,6 +15,7 @@ from kernel_tuner_ext.errors import InputError
 _IDENTITY = ("Process ID", "Device", "Block Size", "Grid Size")
 _IDENTIFIER = re.compile(r"(?:^|[( ])([\w.]*\w__[\w.]+)\)?$")
 _NO_VALUE = re.compile(r"|no data|n/a|\(!\) ?(n/a|nan)|-?nan|-?inf", re.IGNORECASE)
+_TOO_LONG, _TOO_LARGE = re.compile(r"\d{19}"), 1e30
 _NAMED = {*IDENTIFIERS.values(), *SHARED_PARTS.values()}
 _SECONDS = {
     f"{prefix}{name}": factor
@@ -54,6 +55,9 @@ def _parse_sheet(source: object, sheet: Sheet, mark: str | None) -> list[Profile
         identity = (*map(row.get, _IDENTITY), row.get("ID") or row[KERNEL_COLUMN]) if "Metric Name" in row else (line,)
         if identity not in launches:
             count, number = (re.sub(r"[.,]00?$|\D", "", row.get(name, "")) for name in ("Invocations", "ID"))
+            sizes = " ".join((count, number, *(row.get(name, "") for name in ("Block Size", "Grid Size"))))
+            if _TOO_LONG.search(sizes):
+                raise InputError(f"{source}, line {line} has a count of over 18 digits. Export the file again.")
             launches[identity] = ProfiledLaunch(
                 row[KERNEL_COLUMN], _geometry(row), int(count or 1), int(number or len(launches))
             )
@@ -99,8 +103,10 @@ def _add(metrics: dict[str, float], label: str, unit: str, text: str, mark: str)
         raise ValueError(f"the unit of {label} is {unit or 'missing'}, and has to be one of time.")
     if key in _NAMED and key.endswith(".sum") and "E+" in text:
         raise ValueError(f"{label} is {text}, so a spreadsheet has rounded it.")
-    if math.isfinite(value):
+    if abs(value) < _TOO_LARGE:
         metrics[key] = value * _to_base(unit)
+    elif key in _NAMED:
+        raise ValueError(f"{label} is {text[:40]}, which no counter reaches.")
 
 
 def _to_base(unit: str) -> float:

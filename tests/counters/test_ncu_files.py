@@ -61,6 +61,8 @@ def test_the_14_columns_after_a_trip_through_a_spreadsheet(details, trip):
         (lambda text: text.replace('"1,280"', '"1,28"'), "line 16: 1,28 has another decimal mark"),
         (lambda text: text.replace('"1.41"', '"Jan 41"'), "line 5: SM Frequency is 'Jan 41'"),
         (lambda text: text.replace('"46,735,872"', "4.67E+07"), "line 12: .* rounded"),
+        (lambda text: text.replace('"46,735,872"', "1e308"), "line 12: .* no counter reaches"),
+        (lambda text: text.replace("(10, 1, 1)", f"({'9' * 5000}, 1, 1)"), "line 4 has a count of over 18 digits"),
         (lambda text: text.replace('"usecond"', '""'), "line 4: the unit of Duration is missing"),
         (lambda text: text[: text.index("735,872")], "line 12 ends early"),
         (lambda text: text.replace('Section","Dur', 'Sec\ntion","Dur'), "line 4 ends early"),
