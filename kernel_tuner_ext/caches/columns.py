@@ -26,7 +26,17 @@ _KINDS = {
 _UNITS = {"overhead": "ms", "time": "ms", "uncertainty": "J", "energy": "J", "power": "W", "clock": "MHz"}
 _UNITS |= {"temperature": "C"}
 _SETTING_UNITS = {"nvml_gr_clock": "MHz", "tegra_gr_clock": "Hz", "nvml_mem_clock": "MHz", "nvml_pwr_limit": "W"}
-_PREFERRED = ("energy", "ps_energy", "nvml_energy", "tegra_energy", "ps_power", "nvml_power", "tegra_power", "Watt")
+_PREFERRED = (
+    "time",
+    "energy",
+    "ps_energy",
+    "nvml_energy",
+    "tegra_energy",
+    "ps_power",
+    "nvml_power",
+    "tegra_power",
+    "Watt",
+)
 
 
 @functools.lru_cache(4096)

@@ -29,7 +29,7 @@ def space_experiments(
     """
     experiments = [("new_config", situation, group_folds(kernels_of(rows, parameters), seed=1))]
     if situation != "parameters":
-        unseen = "new_workload" if situation == "schedule" else situation
+        unseen = "new_workload" if situation == "schedule" else "new_workload_columns"
         experiments.append(("new_workload", unseen, group_folds(rows[WORKLOAD], seed=1)))
     trials = Trials()
     for experiment, only, folds in experiments:

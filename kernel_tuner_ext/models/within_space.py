@@ -31,7 +31,7 @@ _COUNTED_TIME = "ncu_duration_ns"
 class SpaceModel(Model):
     """Uses as much as a row offers: its `parameters`, also its `schedule` features, or also further `columns`.
 
-    Trained on several workloads, it has a fourth situation for the schedules of a `new_workload`.
+    Trained on several workloads, it has further situations for a `new_workload`, and for `new_workload_columns`.
     """
 
     use = "space"
@@ -83,21 +83,26 @@ class SpaceModel(Model):
             "schedule": schedule,
             "new_workload": schedule and workloads.nunique() > 1,
             "columns": columns,
+            "new_workload_columns": columns and workloads.nunique() > 1,
         }
         chosen = [only] if only else [name for name, applies in situations.items() if applies]
         regressors = {  # a key that is one of the columns is never predicted from them
-            key: {name: blank._fit(kind, rows, key, name) for name in chosen if name != "columns" or key not in columns}
+            key: {
+                name: blank._fit(kind, rows, key, name)
+                for name in chosen
+                if not (_has_columns(name) and key in columns)
+            }
             for key in keys
         }
         return cls(about, regressors)
 
     def _fit(self, kind: str, rows: pd.DataFrame, key: str, situation: str) -> Regressor:
-        needed = self.about["columns"] if situation == "columns" else []
+        needed = self.about["columns"] if _has_columns(situation) else []
         rows = rows[rows[key].between(0, np.inf, "neither") & rows[needed].notna().all(axis=1)]
         if len(rows) < _FEWEST_ROWS:
             what = " and ".join([key, *needed])
             raise InputError(f"{len(rows)} rows have {what}, and a model takes {_FEWEST_ROWS} or more. Measure more.")
-        if situation == "new_workload":
+        if situation.startswith("new_workload"):
             folds = group_folds(rows[WORKLOAD])
         else:
             folds = group_folds(kernels_of(rows, self.about["parameters"]))
@@ -110,7 +115,7 @@ class SpaceModel(Model):
     def _examples(self, rows: pd.DataFrame, key: str, situation: str) -> Examples:
         about, zeros = self.about, np.zeros(len(rows))
         schedule = about["schedule"] if situation != "parameters" else []
-        columns = about["columns"] if situation == "columns" else []
+        columns = about["columns"] if _has_columns(situation) else []
         inputs = encode(rows, [*about["parameters"], *schedule, *columns], about["categories"])
         derived, log_time, log_power = [combinations(numbers(rows, about["varied"]))], zeros, zeros
         if schedule and about["gpu"]:
@@ -138,6 +143,7 @@ class SpaceModel(Model):
             "schedule": scheduled,
             "new_workload": scheduled & self._is_new(rows),
             "columns": scheduled & complete(self.about["columns"]),
+            "new_workload_columns": scheduled & complete(self.about["columns"]) & self._is_new(rows),
         }
         situations = np.full(len(rows), "", dtype=object)
         for name in (name for name in possible if name in offered):
@@ -175,6 +181,10 @@ class SpaceModel(Model):
             return {key: np.zeros(0) for key in self.regressors}
         predictions = self._predict(pd.DataFrame(list(configs)))
         return {key: predictions[f"predicted_{key}"].to_numpy() for key in self.regressors}
+
+
+def _has_columns(situation: str) -> bool:
+    return situation.endswith("columns")
 
 
 def kernels_of(rows: pd.DataFrame, parameters: Sequence[str]) -> list[str]:

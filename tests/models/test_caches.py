@@ -180,3 +180,16 @@ def test_mistakes(kte, sweep, tmp_path, options, message):
         "model", "train", sweep([(1, 600), (2, 600), (3, 800)]), *options.split(), "-o", tmp_path / "m.json"
     )
     assert status == 2 and message in err and not (tmp_path / "m.json").exists()
+
+
+def test_a_model_of_layers_with_energy_knows_time_and_widens_its_interval_for_a_new_layer(kte, tmp_path, three_folds):
+    known, other, new = (ROOT / f"caches/conv2d_{size}_energy_h100.json.gz" for size in (14, 56, 272))
+    model, options = tmp_path / "m.json", ["--feature", "time", "--objective", "time,energy", "--model", "forest"]
+    trained = run(kte, "train", known, other, *options, "-o", model)["intervals"]
+    assert {each["key"] for each in trained} == {"time", "nvml_energy"}  # and not `sustained_time`
+
+    def width(cache):
+        row = run(kte, "predict", model, cache)["predictions"][0]
+        return row["predicted_nvml_energy_high"] / row["predicted_nvml_energy"] - 1
+
+    assert width(new) > 1.5 * width(known)
