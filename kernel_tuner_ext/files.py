@@ -4,10 +4,11 @@ import bz2
 import codecs
 import gzip
 import io
+import json
 import os
 import shutil
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -116,6 +117,11 @@ def write_text(path: PathLike, text: str) -> None:
     """Write UTF-8 text atomically."""
     with replace_atomically(path) as file:
         file.write(text.encode())
+
+
+def strict_json(value: Any, default: Callable[[Any], Any] = str) -> Any:
+    """The value as strict JSON gives it back: NaN and infinity are None, and `default` converts what JSON lacks."""
+    return json.loads(json.dumps(value, default=default), parse_constant=lambda _: None)
 
 
 def protect_inputs(output: PathLike | None, inputs: Iterable[PathLike]) -> None:

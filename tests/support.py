@@ -1,5 +1,8 @@
 """Helpers that several test modules use."""
 
+import json
+import os
+import shlex
 import subprocess
 import sys
 import textwrap
@@ -80,3 +83,31 @@ def wait_until(condition, seconds=120):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.005)
+
+
+class StandInNcu:
+    """Puts the stand-in for ncu on the PATH."""
+
+    def __init__(self, folder, monkeypatch):
+        self._calls, self._monkeypatch = folder / "calls", monkeypatch
+        self._calls.touch()
+        script = ROOT / "tests/counters/stand_in_ncu.py"
+        (folder / "ncu").write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-S", str(script)])} "$@"\n')
+        (folder / "ncu").chmod(0o755)
+        monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
+        self.behave()
+
+    def behave(self, **settings):
+        from kernel_tuner_ext.counters.metrics import IDENTIFIERS
+
+        settings |= {"calls": str(self._calls), "identifiers": IDENTIFIERS}
+        self._monkeypatch.setenv("STAND_IN_NCU", json.dumps(settings))
+
+    @property
+    def calls(self):
+        """The options of each run that profiled."""
+        return [json.loads(line) for line in self._calls.read_text().splitlines()]
+
+    @property
+    def batches(self):
+        return [call for call in self.calls if call["profile_from_start"] == "off"]

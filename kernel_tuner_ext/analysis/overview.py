@@ -1,6 +1,5 @@
 """What a cache holds, in brief."""
 
-import json
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ import pandas as pd
 
 from kernel_tuner_ext.analysis.quantities import levels
 from kernel_tuner_ext.analysis.remarks import failures_of, notes_on
+from kernel_tuner_ext.files import strict_json
 
 
 def overview_of(table: pd.DataFrame) -> dict[str, Any]:
@@ -23,7 +23,7 @@ def overview_of(table: pd.DataFrame) -> dict[str, Any]:
         "measurements": {key: _measurement(table, key, values) for key, values in finite.items() if len(values)},
         "notes": notes_on(table),
     }
-    return json.loads(json.dumps(facts, default=str), parse_constant=lambda _: None)
+    return strict_json(facts)
 
 
 def _parameter(values: pd.Series, declared: list[Any]) -> dict[str, list[Any]]:

@@ -1,6 +1,5 @@
 """The Pareto front of a table from `read_cache`."""
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ import pandas as pd
 from kernel_tuner_ext import compat
 from kernel_tuner_ext.analysis.quantities import energy_of, key_for, time_of, values_of
 from kernel_tuner_ext.errors import InputError
+from kernel_tuner_ext.files import strict_json
 from kernel_tuner_ext.fronts import Objective, front_indices, hypervolume, resolve_objectives
 
 
@@ -70,7 +70,7 @@ def front_hypervolume(
 def records_of(rows: pd.DataFrame) -> list[dict[str, Any]]:
     """Rows as strict JSON, under the cache's own keys and without what is absent."""
     bare = pd.DataFrame(rows)  # without attrs, which pandas would copy for each column
-    plain = json.loads(json.dumps(bare.to_dict("records"), default=str), parse_constant=lambda _: None)
+    plain = strict_json(bare.to_dict("records"))
     for name, declared in rows.attrs["tune_params"].items():
         stored = {value: value for value in declared if type(value) is int}  # a column of 1 and 0.5 holds 1.0
         for row in plain:

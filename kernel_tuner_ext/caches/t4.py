@@ -11,6 +11,7 @@ from kernel_tuner_ext.caches.columns import unit_of
 from kernel_tuner_ext.caches.document import Document
 from kernel_tuner_ext.caches.failures import failure_of
 from kernel_tuner_ext.caches.foreign import in_ms, per_unit
+from kernel_tuner_ext.files import strict_json
 
 _HEADER_KEY = "kernel_tuner_header"
 _ERRORS = {"compile": compat.COMPILATION_FAILED, "runtime": compat.RUNTIME_FAILED, "constraints": compat.INVALID}
@@ -78,8 +79,7 @@ def to_text(document: Document) -> str:
     objectives = objective if isinstance(objective, list) else [objective]
     results = [_result(row, header["tune_params_keys"], objectives) for row in document.rows.values()]
     metadata = {"timeunit": "milliseconds", "device": header.get("device_name", ""), _HEADER_KEY: header}
-    text = json.dumps({"schema_version": "1.0.0", "metadata": metadata, "results": results})
-    return json.dumps(json.loads(text, parse_constant=lambda _: None)) + "\n"
+    return json.dumps(strict_json({"schema_version": "1.0.0", "metadata": metadata, "results": results})) + "\n"
 
 
 def _result(row: Mapping[str, Any], names: list[str], objectives: list[str]) -> dict[str, Any]:

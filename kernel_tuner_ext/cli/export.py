@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from kernel_tuner_ext.sketches.metaschedule.storage import database_folder
-    from kernel_tuner_ext.workflows.metaschedule.export import is_trace_cache
+    from kernel_tuner_ext.workflows.export.tuned import is_trace_cache
 
     if arguments.source.lower().endswith(".onnx"):
         raise InputError(f"{arguments.source} has no schedules yet. Tune it first, and export from a layer's cache.")
@@ -63,7 +63,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _write_generated(arguments: argparse.Namespace, *, is_database: bool) -> None:
-    from kernel_tuner_ext.workflows.metaschedule.export import export_records, export_row
+    from kernel_tuner_ext.workflows.export.metaschedule import export_records, export_row
 
     if arguments.objective is not None and (is_database or arguments.record is not None):
         raise InputError("--objective picks the best row of a cache. Leave it out for a database, and with --record.")
@@ -76,7 +76,7 @@ def _write_generated(arguments: argparse.Namespace, *, is_database: bool) -> Non
 
 
 def _write_database(arguments: argparse.Namespace) -> None:
-    from kernel_tuner_ext.workflows.metaschedule.export import export_database
+    from kernel_tuner_ext.workflows.export.metaschedule import export_database
 
     objective = arguments.objective or "time"
     added, known = export_database(arguments.source, arguments.database, count=arguments.best, objective=objective)

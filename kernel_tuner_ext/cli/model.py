@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from kernel_tuner_ext.cli import _options
 from kernel_tuner_ext.cli._output import print_json, print_table, quantity
 from kernel_tuner_ext.errors import InputError
+from kernel_tuner_ext.files import strict_json
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -90,7 +91,7 @@ def _job(arguments: argparse.Namespace) -> Job:
 
 
 def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
-    return json.loads(json.dumps(table.to_dict("records"), default=str), parse_constant=lambda _: None)
+    return strict_json(table.to_dict("records"))
 
 
 def _train(arguments: argparse.Namespace) -> None:

@@ -11,7 +11,12 @@ from kernel_tuner_ext.errors import InputError
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] (SOURCE | -- COMMAND...)"
     add = parser.add_argument
-    add("source", nargs="?", metavar="SOURCE", help="an Ansor log, a cache, or ncu's CSV or .ncu-rep file")
+    add(
+        "source",
+        nargs="?",
+        metavar="SOURCE",
+        help="an Ansor log, a MetaSchedule database, a cache, or ncu's CSV or .ncu-rep file",
+    )
     choice = parser.add_mutually_exclusive_group().add_argument
     choice("--record", type=int, metavar="I", help="this record, row or launch, counted from 0")
     choice("--pick", metavar="NAME", help="a cache's fastest (default), least-energy, least-edp or within")

@@ -4,9 +4,9 @@ import argparse
 from contextlib import closing
 
 from kernel_tuner_ext.cli import _ncu, _network, _options, _workloads
+from kernel_tuner_ext.cli._front import print_front, summarise
 from kernel_tuner_ext.cli._output import print_json
 from kernel_tuner_ext.cli._restore import offer_to_restore
-from kernel_tuner_ext.cli.pareto import print_front, summarise
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

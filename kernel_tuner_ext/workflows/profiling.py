@@ -24,13 +24,16 @@ from kernel_tuner_ext.devices import SETTINGS, Hardware
 from kernel_tuner_ext.errors import DeviceError, InputError, KteWarning
 from kernel_tuner_ext.observers import NcuObserver
 from kernel_tuner_ext.observers.ncu_target import Subject
+from kernel_tuner_ext.problem import Kernel
 from kernel_tuner_ext.sketches import Sketch, generate
-from kernel_tuner_ext.sketches.structures import Schedule
+from kernel_tuner_ext.sketches.metaschedule import TraceSketch
+from kernel_tuner_ext.sketches.metaschedule.function import HEADER_KEY
+from kernel_tuner_ext.sketches.metaschedule.storage import database_folder
 from kernel_tuner_ext.tuning import Bench
 from kernel_tuner_ext.tuning.counting import CounterPass
 from kernel_tuner_ext.workflows.benches import open_bench
-from kernel_tuner_ext.workflows.export.tuned import TunedSketch, is_cache
-from kernel_tuner_ext.workflows.sources import is_workload, open_sketches
+from kernel_tuner_ext.workflows.export.tuned import TunedSketch, TunedTraces, is_cache
+from kernel_tuner_ext.workflows.sources import is_workload, open_database, open_sketches
 
 _TIMEOUT_S = 60.0
 
@@ -121,6 +124,8 @@ def profile_file(path: str, choice: int | str | None, options: ProfileOptions) -
     """
     if is_workload(path):
         raise InputError(f"{path} has no schedule yet. Tune it first, and profile the cache.")
+    if database_folder(path):
+        return _profile_trace(path, choice, options)
     if _is_program(Path(path)):
         raise InputError(f"{path} is a program. Put its command line after --.")
     name = path if choice is None else f"{path}@{choice}"
@@ -135,9 +140,25 @@ def profile_file(path: str, choice: int | str | None, options: ProfileOptions) -
             raise InputError(f"{path} has no launch with that ID or name. `kte dataset` lists its launches.")
         return Profile.of(name, launches)
     sketch, *others = open_sketches(path, choice, options.workloads)
-    if others:
-        raise InputError(f"{path} has {len(others) + 1} workloads. Choose a record; `kte sketch` lists the best ones.")
-    return _profile_schedule(name, sketch, sketch.ranked[0].schedule, {}, options)
+    _require_one_workload(path, len(others) + 1)
+    return _profile_kernel(name, sketch, generate(sketch.ranked[0].schedule, language_of(options)), {}, options)
+
+
+def _require_one_workload(path: str, count: int) -> None:
+    if count > 1:
+        raise InputError(f"{path} has {count} workloads. Choose a record; `kte sketch` lists the best ones.")
+
+
+def _profile_trace(path: str, choice: int | str | None, options: ProfileOptions) -> Profile:
+    if isinstance(choice, str):
+        raise InputError(f"{path} is no cache, so it has no pick {choice!r}. Choose a record by its number.")
+    sketch, *others = open_database(path, choice)
+    _require_one_workload(path, len(others) + 1)
+    if not sketch.records:
+        raise InputError(f"{path} has no record yet. Tune it first, and profile the cache.")
+    record = sketch.ranked[0]
+    kernel = sketch.replay(record, language_of(options)).kernel
+    return _profile_kernel(f"{path}@{record.index}", sketch, kernel, {}, options)
 
 
 def _profile_row(name: str, path: str, choice: int | str, options: ProfileOptions) -> Profile:
@@ -147,16 +168,15 @@ def _profile_row(name: str, path: str, choice: int | str, options: ProfileOption
     is_asked = {"preset", "sections", "metrics"} & set(options.ncu)
     if compat.ERROR_KEY not in row and counters_in(row) and (not is_asked or options.request.is_met_by(row)):
         return Profile(name, counters_in(row), emulated=bool(row.get(f"{PREFIX}emulated")))
-    if "workload" not in table.attrs:
+    if not {"workload", HEADER_KEY} & table.attrs.keys():
         raise InputError(f"{path} lacks those counters, and the kernel's source. Tune again with an NcuObserver.")
-    tuned = TunedSketch(path)
+    tuned = TunedTraces(path) if HEADER_KEY in table.attrs else TunedSketch(path)
     settings = {key: value for key, value in tuned.rows[index].items() if key in SETTINGS}
     if settings and not options.row_settings:
         listed = ", ".join(f"{key} {value}" for key, value in settings.items())
         warnings.warn(f"The row has {listed}, but is profiled as the GPU is now. See --row-settings.", KteWarning, 2)
-    return _profile_schedule(
-        name, tuned.sketch, tuned.schedule(index), settings if options.row_settings else {}, options
-    )
+    kernel = tuned.kernel(index, language_of(options))
+    return _profile_kernel(name, tuned.sketch, kernel, settings if options.row_settings else {}, options)
 
 
 def _row_number(path: str, table: pd.DataFrame, choice: int | str) -> int:
@@ -169,10 +189,10 @@ def _row_number(path: str, table: pd.DataFrame, choice: int | str) -> int:
     return choice
 
 
-def _profile_schedule(
-    name: str, sketch: Sketch, schedule: Schedule, settings: Mapping[str, float], options: ProfileOptions
+def _profile_kernel(
+    name: str, sketch: Sketch | TraceSketch, kernel: Kernel, settings: Mapping[str, float], options: ProfileOptions
 ) -> Profile:
-    subject = Subject({}, generate(schedule, language_of(options)), sketch.problem().data)
+    subject = Subject({}, kernel, sketch.problem().data)
     with open_counters(options, settings) as (bench, counters):
         (result,) = counters.profile(bench, [subject], settings)
     if isinstance(result, str):

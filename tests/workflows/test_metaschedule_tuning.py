@@ -6,7 +6,7 @@ import shutil
 import sys
 
 import pytest
-from support import run_script
+from support import StandInNcu, run_script
 
 pytest.importorskip("tvm")
 
@@ -17,6 +17,7 @@ from kernel_tuner_ext.caches import read_document
 from kernel_tuner_ext.search import make_strategy
 from kernel_tuner_ext.sketches.metaschedule import TraceSketch, bridge, load_database, storage
 from kernel_tuner_ext.tuning.pool import CompilePool
+from kernel_tuner_ext.workflows.profiling import ProfileOptions, profile_file
 from kernel_tuner_ext.workflows.tune_sketches import Listener, TuneOptions, open_session
 
 
@@ -44,6 +45,14 @@ def test_tvm_reads_what_is_written_back(tuned, kte):
     assert f'T.thread_binding({rows[0]["tile_i_2"] * rows[0]["tile_j_2"]}, thread="threadIdx.x")' in str(schedule.mod)
     assert records[0].target.kind.name == "opencl"
     assert "Added 0 records" in kte("export", tuned / "cache.json", "--database", tuned / "database")[1]
+
+
+@pytest.mark.parametrize("source", ["cache.json", "database"])
+def test_the_fastest_row_or_record_is_profiled(tuned, tmp_path, monkeypatch, source):
+    StandInNcu(tmp_path, monkeypatch)
+    best = min(rows_of(tuned / "cache.json").values(), key=lambda row: row["time"])
+    profile = profile_file(str(tuned / source), None, ProfileOptions({"preset": "basic"}, backend="opencl"))
+    assert profile.counters["block_size"] == best["tile_i_2"] * best["tile_j_2"]
 
 
 def test_a_database_is_tuned_resumed_and_extended(tuned, kte, tmp_path):

@@ -1,7 +1,6 @@
 """The page's charts, as Plotly figures. Plotly reads tags in any text, so all text from a cache is escaped."""
 
 import html
-import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ from kernel_tuner_ext.analysis.remarks import CLOCK_NOT_HELD, flags_of
 from kernel_tuner_ext.analysis.sweep_plots import sweep_lines
 from kernel_tuner_ext.analysis.sweeps import Sweep
 from kernel_tuner_ext.analysis.tables import parameter_cells, result_cells
+from kernel_tuner_ext.files import strict_json
 from kernel_tuner_ext.fronts import Objective
 
 Chart = dict[str, Any]
@@ -50,7 +50,7 @@ def _chart(table: pd.DataFrame, traces: list[Chart], x: Chart, y: Chart, **layou
     legend = {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"}
     common = {"height": 340, "margin": {"l": 10, "r": 10, "t": 56, "b": 10}, "hovermode": "closest", "legend": legend}
     chart = {"data": traces, "layout": {"xaxis": x, "yaxis": y, **common, **layout}}
-    return json.loads(json.dumps(chart, default=lambda values: values.tolist()), parse_constant=lambda _: None)
+    return strict_json(chart, lambda values: values.tolist())
 
 
 def front(

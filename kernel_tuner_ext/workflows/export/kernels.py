@@ -1,24 +1,21 @@
 """Writing kernels out as source files with a description of their launch."""
 
 import json
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kernel_tuner_ext.errors import InputError, KteWarning
+from kernel_tuner_ext.errors import InputError
 from kernel_tuner_ext.files import PathLike, write_text
 from kernel_tuner_ext.problem import Kernel
 from kernel_tuner_ext.sketches import Sketch, Tensor, generate
-from kernel_tuner_ext.sketches.structures import Schedule
+from kernel_tuner_ext.sketches.metaschedule.exported import SUFFIXES
 from kernel_tuner_ext.workflows.export.standalone import write_project
 from kernel_tuner_ext.workflows.export.tuned import TunedSketch, is_cache
 from kernel_tuner_ext.workflows.sources import is_workload, open_sketches
 
-_SUFFIXES = {"cuda": "cu", "opencl": "cl"}
-
-_Chosen = tuple[int, Sketch, Schedule]
+_Chosen = tuple[int, Sketch, Kernel]
 
 
 @dataclass(frozen=True)
@@ -48,11 +45,13 @@ def export_kernels(
     from_cache = is_cache(source)
     if objective is not None and (record is not None or not from_cache):
         raise InputError("--objective picks the best row of a cache. Leave it out for a log, and with --record.")
-    chosen = [_from_cache(source, record, objective)] if from_cache else list(_from_log(source, record, workloads))
+    if from_cache:
+        chosen = [_from_cache(source, record, objective, language)]
+    else:
+        chosen = list(_from_log(source, record, workloads, language))
     sources, project = [], None
-    for index, sketch, schedule in chosen:
-        kernel = generate(schedule, language)
-        sources.append(Path(folder, f"kernel{index}.{_SUFFIXES[language]}"))
+    for index, sketch, kernel in chosen:
+        sources.append(Path(folder, f"kernel{index}.{SUFFIXES[language]}"))
         write_text(sources[-1], kernel.source)
         write_text(sources[-1].with_suffix(".json"), json.dumps(_describe(sketch, kernel), indent=2) + "\n")
         if len(chosen) == 1 and language == "cuda":
@@ -61,20 +60,16 @@ def export_kernels(
     return Exported(sources, project)
 
 
-def _from_log(source: str, index: int | None, workloads: Iterable[str]) -> Iterator[_Chosen]:
+def _from_log(source: str, index: int | None, workloads: Iterable[str], language: str) -> Iterator[_Chosen]:
     for sketch in open_sketches(source, index, workloads):
         for record in sketch.records:
-            yield record.index, sketch, record.schedule
+            yield record.index, sketch, generate(record.schedule, language)
 
 
-def _from_cache(source: str, index: int | None, objective: str | None) -> _Chosen:
+def _from_cache(source: str, index: int | None, objective: str | None, language: str) -> _Chosen:
     tuned = TunedSketch(source)
     index = tuned.ranked(objective or "time")[0] if index is None else index
-    schedule = tuned.schedule(index)
-    if tuned.rows[index].get("kernel_digest") not in (None, generate(schedule, tuned.language).digest):
-        message = f"{source}: row {index} was measured with other code than this version generates for its schedule."
-        warnings.warn(f"{message} Time the exported kernel again.", KteWarning, 2)
-    return index, tuned.sketch, schedule
+    return index, tuned.sketch, tuned.kernel(index, language)
 
 
 def _describe(sketch: Sketch, kernel: Kernel) -> dict[str, Any]:
