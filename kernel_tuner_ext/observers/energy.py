@@ -73,8 +73,11 @@ class _PowerObserver(SustainedObserver):
         return start_s + load.ends_s[0] <= now_s and load.launch_ms(start_s) is not None
 
     def _end_s(self, load: Load) -> float:
-        """Nobody polls while the last long launch drains, so that part of the load is left out."""
-        return min(load.ends_s[-1], self._polled_s + _DRAIN_S)
+        """Nobody polls while the last long launch drains, so that part of the load is left out.
+
+        The device's clock starts late, but the load has lasted at least until the last poll.
+        """
+        return min(max(load.ends_s[-1], self._polled_s), self._polled_s + _DRAIN_S)
 
     def finish(self, load: Load) -> dict[str, Any]:
         self._window.add(self._source.read(load))

@@ -8,7 +8,7 @@ import pynvml
 import pytest
 from support import c_tuning, run_script, stand_in
 
-from kernel_tuner_ext.backends import DeviceSpec
+from kernel_tuner_ext.backends import DeviceSpec, Load
 from kernel_tuner_ext.devices import Hardware, StandInNvml
 from kernel_tuner_ext.errors import DeviceError, InputError
 from kernel_tuner_ext.observers import EnergyObserver
@@ -51,7 +51,9 @@ def test_no_sensor_is_an_error_and_never_zero(tmp_path):
         measure(without(tmp_path, 4))
 
 
-def test_a_power_capped_load_gets_a_long_window_and_says_why(tmp_path):
+def test_a_power_capped_load_gets_a_long_window_and_says_why(tmp_path, monkeypatch):
+    feed = Load._feed
+    monkeypatch.setattr(Load, "_feed", lambda load: (time.sleep(0.05), feed(load)))  # a busy host starts it late
     hardware = stand_in(tmp_path)
     hardware.nvml.nvmlDeviceSetPowerManagementLimit(0, 250_000)
     row = measure(hardware)
