@@ -107,6 +107,7 @@ def reported(output):
 
 
 def test_fifty_kills_lose_no_row_and_repeat_none(tmp_path):
+    (tmp_path / "cupy.py").write_text("raise ImportError")  # the C backend would spend most of each start on it
     rng, seen, stored = random.Random(0), [], {}
     for _ in range(50):
         run = start_python(SWEEP % 3000, tmp_path, stdout=subprocess.PIPE, env={**os.environ, "PYTHONUNBUFFERED": "1"})
