@@ -124,15 +124,16 @@ def profile_file(path: str, choice: int | str | None, options: ProfileOptions) -
     """
     if is_workload(path):
         raise InputError(f"{path} has no schedule yet. Tune it first, and profile the cache.")
-    if database_folder(path):
-        return _profile_trace(path, choice, options)
     if _is_program(Path(path)):
         raise InputError(f"{path} is a program. Put its command line after --.")
     name = path if choice is None else f"{path}@{choice}"
-    if is_cache(path):
+    is_database = database_folder(path) is not None
+    if not is_database and is_cache(path):
         return _profile_row(name, path, "fastest" if choice is None else choice, options)
     if isinstance(choice, str):
         raise InputError(f"{path} is no cache, so it has no pick {choice!r}. Choose a record by its number.")
+    if is_database:
+        return _profile_trace(path, choice, options)
     if is_ncu_file(path):
         pattern = options.request.kernel_filter or ""
         launches = [x for x in read_launches(path) if choice in (None, x.id) and re.search(pattern, x.kernel)]
@@ -149,9 +150,7 @@ def _require_one_workload(path: str, count: int) -> None:
         raise InputError(f"{path} has {count} workloads. Choose a record; `kte sketch` lists the best ones.")
 
 
-def _profile_trace(path: str, choice: int | str | None, options: ProfileOptions) -> Profile:
-    if isinstance(choice, str):
-        raise InputError(f"{path} is no cache, so it has no pick {choice!r}. Choose a record by its number.")
+def _profile_trace(path: str, choice: int | None, options: ProfileOptions) -> Profile:
     sketch, *others = open_database(path, choice)
     _require_one_workload(path, len(others) + 1)
     if not sketch.records:
