@@ -33,9 +33,14 @@ class GraphReplay(Replay):
         """Record what `queue_work` queues, and return a function that queues all of it again."""
 
     def times(self, count: int) -> list[float]:
-        if self.launches > 1:
-            self.enqueue()  # keeps the GPU busy while the timed batches are queued
-        return super().times(count)
+        if self.launches == 1:
+            return super().times(count)
+        self.enqueue()  # keeps the GPU busy while the timed batches are queued
+        spans = []
+        for _ in range(count):
+            self.stir()
+            spans.append((self.mark(), self.enqueue()))
+        return [self.elapsed_ms(*span) / self.launches for span in spans]
 
     def enqueue(self) -> Any:
         (self._launch_graph or self._launch_batch)()
