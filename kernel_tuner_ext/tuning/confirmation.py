@@ -1,7 +1,7 @@
 """Measuring the front again, so that it is not made of lucky readings."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -30,6 +30,16 @@ def unconfirmed_candidates(rows: Mapping[str, Row], energy_key: str, *, with_nei
         near = [i for i in np.argsort(margin) if margin[i] < 1 and i not in front]
         chosen += near[:_NEAR_NEIGHBOURS]
     return [keys[i] for i in chosen if not rows[keys[i]].get("confirmed")]
+
+
+def is_settled(window: Row, rows: Iterable[Row], energy_key: str) -> bool:
+    """Whether a first long window needs no second: it failed, or a confirmed row beats it in both objectives."""
+    if compat.ERROR_KEY in window:
+        return True
+    confirmed = (row for row in rows if row.get("confirmed") and energy_key in row)
+    return energy_key in window and any(
+        row["time"] < window["time"] and row[energy_key] < window[energy_key] for row in confirmed
+    )
 
 
 def merge_windows(row: Row, windows: Sequence[Row], measured_keys: Sequence[str]) -> Row:

@@ -43,6 +43,7 @@ class Plan:
     confirm: bool = True
     searchspace: Any = None
     options: Mapping[str, Any] = field(default_factory=dict)
+    confirmation_limit_s: float | None = None
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ def tune(
         runner.require_a_success()
         start = time.perf_counter()
         if plan.confirm:
-            runner.confirm_front()
+            runner.confirm_front(plan.confirmation_limit_s)
             trace = [_as_confirmed(row, problem, ledger) for row in trace]
         confirmation_s = time.perf_counter() - start
         if bench.counters is not None:

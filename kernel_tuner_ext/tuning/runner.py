@@ -11,14 +11,12 @@ from kernel_tuner_ext.problem import Config, Problem, config_key
 from kernel_tuner_ext.tuning.alarm import FailureAlarm
 from kernel_tuner_ext.tuning.anchor import LONG_WINDOW_S, Anchor
 from kernel_tuner_ext.tuning.bench import Bench
-from kernel_tuner_ext.tuning.confirmation import merge_windows, unconfirmed_candidates
+from kernel_tuner_ext.tuning.confirmation import is_settled, merge_windows, unconfirmed_candidates
 from kernel_tuner_ext.tuning.jobs import REASON_KEY, Effort, Row, failure_kind
 from kernel_tuner_ext.tuning.ledger import Ledger
 from kernel_tuner_ext.tuning.pipeline import Pipeline
 
 Runner: Any = compat.base_class("runners.runner", "Runner")
-
-_CONFIRMATION_PASSES = 6
 
 
 class PipelinedRunner(Runner):
@@ -126,25 +124,38 @@ class PipelinedRunner(Runner):
         if self._alarm.has_only_failures:
             self._alarm.investigate(self._pipeline, self.problem.space, self._ledger.writer)
 
-    def confirm_front(self) -> None:
+    def confirm_front(self, time_limit_s: float | None = None) -> None:
         """Measure the front and its near neighbours in two long windows each, until the front is all confirmed.
 
         The second round runs backwards, so that steady drift costs every candidate the same. A run that has
         added no row leaves a confirmed front alone.
         """
-        rows, space = self._ledger.rows, self.problem.space
-        for attempt in range(_CONFIRMATION_PASSES if self._energy_key else 0):
-            usable = {key: row for key, row in rows.items() if self._energy_key in row and self._can_run(row)}
-            keys = unconfirmed_candidates(usable, self._energy_key or "", with_neighbours=False)
-            if attempt == 0 and (keys or len(rows) > len(self.resumed)):
-                keys = unconfirmed_candidates(usable, self._energy_key or "", with_neighbours=True)
-            configs = [space.config_of(rows[key]) for key in keys]
-            self._pipeline.prefetch(configs)
-            first = dict(self._pipeline.measure(configs, effort=_long_window))
-            for config, second in self._pipeline.measure(reversed(first), effort=_long_window):
-                self._ledger.record(
-                    config, merge_windows(rows[config_key(config)], [first[config], second], list(self.units))
-                )
+        rows, deadline = self._ledger.rows, time.monotonic() + (math.inf if time_limit_s is None else time_limit_s)
+        if self._energy_key is None or not (self._candidates() or len(rows) > len(self.resumed)):
+            return
+        keys = self._candidates(with_neighbours=True)
+        while keys := keys[: int(min(len(keys), max(0, deadline - time.monotonic()) // (2 * LONG_WINDOW_S)))]:
+            self._confirm([self.problem.space.config_of(rows[key]) for key in keys], self._energy_key)
+            keys = self._candidates()
+
+    def _candidates(self, *, with_neighbours: bool = False) -> list[str]:
+        usable = {key: row for key, row in self._ledger.rows.items() if self._energy_key in row and self._can_run(row)}
+        return unconfirmed_candidates(usable, self._energy_key or "", with_neighbours=with_neighbours)
+
+    def _confirm(self, configs: Sequence[Config], energy_key: str) -> None:
+        rows, first = self._ledger.rows, {}
+
+        def record(config: Config, *windows: Row) -> None:
+            self._ledger.record(config, merge_windows(rows[config_key(config)], windows, list(self.units)))
+
+        self._pipeline.prefetch(configs)
+        for config, window in self._pipeline.measure(configs, effort=_long_window):
+            if is_settled(window, rows.values(), energy_key):
+                record(config, window)
+            else:
+                first[config] = window
+        for config, window in self._pipeline.measure(reversed(first), effort=_long_window):
+            record(config, first[config], window)
 
     def _can_run(self, row: Row) -> bool:
         """A resumed row may have device settings that this run was not asked to set."""

@@ -1,5 +1,8 @@
 """Anchors, confirmation and kernels that change their arguments, with a stand-in for NVML."""
 
+import itertools
+from types import SimpleNamespace
+
 import pytest
 from support import c_tuning, stand_in
 
@@ -9,6 +12,7 @@ from kernel_tuner_ext.errors import KteWarning
 from kernel_tuner_ext.observers import EnergyObserver, SustainedObserver
 from kernel_tuner_ext.tuning.anchor import Anchor
 from kernel_tuner_ext.tuning.confirmation import unconfirmed_candidates
+from kernel_tuner_ext.tuning.runner import PipelinedRunner
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -41,6 +45,28 @@ def test_a_lucky_reading_does_not_stay_on_the_front():
     assert (
         tune_kernel(**c_tuning(tune_params={"x": [0, 1, 2, 3]}), **options)[0][2]["timestamp"] == rows[2]["timestamp"]
     )
+
+
+def test_confirmation_goes_on_until_the_front_is_confirmed_and_spares_the_beaten_a_second_window(monkeypatch):
+    monkeypatch.setattr("kernel_tuner_ext.tuning.confirmation._NEAR_NEIGHBOURS", 0)
+    monkeypatch.setattr("kernel_tuner_ext.tuning.runner.LONG_WINDOW_S", 0.01)
+    sensor = scripted_sensor([1.0 + x for x in range(9)], [20.0 + x for x in range(9)])
+    rows, _ = tune_kernel(**c_tuning(tune_params={"x": list(range(9))}), observers=[sensor], drop_factor=None)
+    assert [(row["nvml_energy"], row["confirmed"]) for row in rows] == [(20.0 + x, True) for x in range(9)]
+    assert rows[-1]["order"] == [*range(9), 0, *range(9)]
+
+
+def test_confirmation_starts_no_window_that_would_pass_its_time_limit(monkeypatch):
+    confirm, clock = PipelinedRunner.confirm_front, itertools.count(step=1.0)
+
+    def limited(runner, _):
+        monkeypatch.setattr("kernel_tuner_ext.tuning.runner.time", SimpleNamespace(monotonic=clock.__next__))
+        confirm(runner, 3.0)
+
+    monkeypatch.setattr(PipelinedRunner, "confirm_front", limited)
+    sensor = scripted_sensor([3.0, 2.0, 1.0], [3.0, 2.0, 1.0])
+    rows, _ = tune_kernel(**c_tuning(tune_params={"x": [0, 1, 2]}), observers=[sensor])
+    assert [row.get("confirmed") for row in rows] == [True, None, None]
 
 
 def test_resuming_a_finished_run_confirms_no_further_neighbours(monkeypatch):

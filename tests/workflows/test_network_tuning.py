@@ -68,8 +68,8 @@ def test_time_goes_where_the_cost_is_and_lessons_go_to_the_nearest_layer(tmp_pat
             return sketch.problem()
 
         def tune(self, title, problem, plan, cache):
-            clock.now += 10 if plan.confirm else plan.time_limit_s or 0
-            confirmed.extend([title] * plan.confirm)
+            clock.now += plan.confirmation_limit_s or plan.time_limit_s or 0
+            confirmed.extend([plan.confirmation_limit_s] * plan.confirm)
             turns[title] = plan.time_limit_s
             rows = [problem.space.params(seed) | {"time": float(problem.flops)} for seed in problem.space.seeds]
             return SimpleNamespace(rows=dict(enumerate(rows)), header={})
@@ -81,8 +81,8 @@ def test_time_goes_where_the_cost_is_and_lessons_go_to_the_nearest_layer(tmp_pat
     assert list(turns.values())[:2] == pytest.approx([60, 20], rel=0.01)
     assert [len(priors) for priors in strategies] == [1, 1]
     first, second, other = work.layers
-    work.confirm(clock.now + 25)
-    assert confirmed == [first.layer.title, second.layer.title]
+    work.confirm(clock.now + 24)
+    assert confirmed == pytest.approx([18, 6], rel=0.01)
     assert lessons.teachers(first, work.layers) == [second]
     assert lessons.teachers(other, work.layers) == []
     second.rows[5]["time"] = 1.0

@@ -105,13 +105,11 @@ class _Job:
 
     def search(self, deadline: float) -> None:
         """Give each unfinished layer a turn, dearest first. What one does not use goes to those after it."""
-        pairs = zip(lessons.shares(self.layers), self.layers, strict=True)
-        turns = sorted((pair for pair in pairs if not self._is_finished(pair[1])), key=lambda pair: -pair[0])
-        for number, (share, layer) in enumerate(turns):
+        for layer, share in self._turns([each for each in self.layers if not self._is_finished(each)]):
             problem, left_s = self._problem(layer), deadline - time.monotonic()
             if left_s < _SHORTEST_TURN_S:
                 return
-            turn_s = max(_SHORTEST_TURN_S, left_s * share / sum(share for share, _ in turns[number:]))
+            turn_s = max(_SHORTEST_TURN_S, share * left_s)
             strategy = _strategy(self._session.options, lessons.priors(lessons.teachers(layer, self.layers)))
             self._tune(
                 layer, problem, self._session.plan(strategy, self._budget, turn_s if turn_s < math.inf else None)
@@ -128,13 +126,18 @@ class _Job:
             self._tune(layer, problem, self._session.plan(_Listed(configs), None, None))
 
     def confirm(self, deadline: float) -> None:
-        """Dearest first, for as long as the time that is left would have been enough for the last one."""
-        last_s, shares = 0.0, lessons.shares(self.layers)
-        for _, layer in sorted(zip(shares, self.layers, strict=True), key=lambda pair: -pair[0]):
-            if (began := time.monotonic()) + last_s > deadline:
+        """Dearest first, each for its share of the time that is left."""
+        for layer, share in self._turns(self.layers):
+            if (left_s := deadline - time.monotonic()) < _SHORTEST_TURN_S:
                 return
-            self._tune(layer, self._problem(layer), self._session.plan(_Listed([]), None, None), confirm=True)
-            last_s = time.monotonic() - began
+            limit_s = max(_SHORTEST_TURN_S, share * left_s)
+            plan = replace(self._session.plan(_Listed([]), None, None), confirmation_limit_s=limit_s)
+            self._tune(layer, self._problem(layer), plan, confirm=True)
+
+    def _turns(self, layers: Sequence[TunedLayer]) -> list[tuple[TunedLayer, float]]:
+        """The layers, dearest first, each with its share of what it and those after it cost."""
+        pairs = sorted(zip(lessons.shares(layers), layers, strict=True), key=lambda pair: -pair[0]) if layers else []
+        return [(layer, share / sum(each for each, _ in pairs[n:])) for n, (share, layer) in enumerate(pairs)]
 
     def _is_finished(self, layer: TunedLayer) -> bool:
         size = self._problems[layer.cache].space.size * math.prod(map(len, self._settings.values()))
