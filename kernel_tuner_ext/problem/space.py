@@ -3,7 +3,7 @@
 import itertools
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 Config = tuple[Any, ...]
@@ -55,6 +55,10 @@ class Space(ABC):
     def features(self, config: Config) -> dict[str, float]:
         """What is known about a configuration before it is compiled, beyond its parameters."""
         return {}
+
+    def repeats(self, config: Config, is_known: Callable[[Config], bool]) -> bool:
+        """Whether a known configuration gives the very same kernel. A space need not notice every such pair."""
+        return False
 
     def params(self, config: Config) -> dict[str, Any]:
         """The configuration by parameter name."""
@@ -143,3 +147,6 @@ class ExtendedSpace(Space):
 
     def features(self, config: Config) -> dict[str, float]:
         return self.base.features(config[: self._width])
+
+    def repeats(self, config: Config, is_known: Callable[[Config], bool]) -> bool:
+        return self.base.repeats(config[: self._width], lambda other: is_known(other + config[self._width :]))

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy.special import ndtr
@@ -64,17 +64,23 @@ class Goal:
         underway: list[int],
         margin: float,
         bound: float | None,
+        accept: Callable[[int], bool] = lambda candidate: True,
     ) -> Iterator[tuple[int, np.ndarray]]:
         """One candidate after another, with everyone's gains, as if the earlier ones had turned out as expected."""
-        chosen = list(underway)
+        chosen, refused = list(underway), list[int]()
         for candidate in chosen:
             posterior.assume_measured(candidate)
-        while len(chosen) < len(mean):
+        while len(chosen) + len(refused) < len(mean):
             gains = self._gains(mean, posterior.deviation, np.vstack([reached, mean[chosen]]), margin, bound)
-            gains[chosen] = -1
-            chosen.append(int(gains.argmax()))
-            yield chosen[-1], gains
-            posterior.assume_measured(chosen[-1])
+            gains[chosen + refused] = -1
+            while not accept(best := int(gains.argmax())):
+                refused.append(best)
+                gains[best] = -1
+                if len(chosen) + len(refused) == len(mean):
+                    return
+            chosen.append(best)
+            yield best, gains
+            posterior.assume_measured(best)
 
     def _gains(
         self, mean: np.ndarray, deviation: np.ndarray, reached: np.ndarray, margin: float, bound: float | None

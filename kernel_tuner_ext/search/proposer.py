@@ -16,7 +16,7 @@ from kernel_tuner_ext.search.priors import Prior, from_estimate, moderation
 from kernel_tuner_ext.search.scores import best_first, normal_scores
 from kernel_tuner_ext.search.trials import first_new
 
-_LISTED_SAMPLE, _IMPLICIT_SAMPLE, _MAX_CANDIDATES = 6000, 500, 3000
+_LISTED_SAMPLE, _IMPLICIT_SAMPLE, _MAX_CANDIDATES = 6000, 500, 1500
 _OPENING = 6
 """Configurations that are measured before the model chooses."""
 _POWER_BIAS, _MODERATION_BIAS = 2.0, 1.5
@@ -25,6 +25,8 @@ _MARGIN = 0.3
 _EXPANSIONS, _CROSSINGS, _IMMIGRANTS = 0.6, 20, 2
 """What joins the pool for each proposal: neighbourhoods, crossings of two good configurations, and random ones."""
 _SHORTLIST = 400
+_EARLY_ROWS, _LATE_EXPANSIONS = 256, 0.35
+"""Describing neighbours is most of a proposal's cost, and late in a search the best have all had their turn."""
 
 
 class Proposer:
@@ -58,6 +60,7 @@ class Proposer:
         self._expanded: set[Config] = set()
         self._expansions_owed = 0.0
         self._promising: list[Config] = []
+        self._repeats: set[Config] = set()
 
     def propose(self, count: int, configs: list[Config], logs: np.ndarray, underway: list[Config]) -> list[Config]:
         """Up to `count` new configurations, given the log costs of the measured `configs`."""
@@ -96,7 +99,8 @@ class Proposer:
         pool, scores = self._pool, normal_scores(logs)
         pool.add([*configs, *underway])
         if not self._is_whole:
-            self._grow(count, [configs[i] for i in best_first(-scores)[: max(4, len(configs) // 5)]])
+            rate = _EXPANSIONS if len(configs) < _EARLY_ROWS else _LATE_EXPANSIONS
+            self._grow(count, rate, [configs[i] for i in best_first(-scores)[: max(4, len(configs) // 5)]])
         measured = pool.indices(configs)
         free = np.setdiff1d(np.arange(len(pool.configs)), measured, assume_unique=True)
         if len(free) <= len(underway):
@@ -113,16 +117,26 @@ class Proposer:
         reached = scores[is_complete] if is_complete.any() else scores
         bound = self._goal.bound(logs[is_complete, 0], scores[is_complete, 0])
         waiting = np.searchsorted(free, pool.indices(underway)).tolist()
-        picks = list(itertools.islice(self._goal.pick(mean, posterior, reached, waiting, _MARGIN, bound), count))
+        taken = {*configs, *underway}
+        ranked = self._goal.pick(
+            mean, posterior, reached, waiting, _MARGIN, bound, lambda i: self._take(pool.configs[free[i]], taken)
+        )
+        picks = list(itertools.islice(ranked, count))
         batch = [pool.configs[free[candidate]] for candidate, _ in picks]
-        if not self._is_whole:
+        if picks and not self._is_whole:
             order = free[np.argsort(-picks[0][1], kind="stable")]
             self._promising = [pool.configs[i] for i in order[:_SHORTLIST]]
-            pool.remove(order[self._capacity :])
+            pool.remove(np.r_[order[self._capacity :], pool.indices(self._repeats.intersection(pool.configs))])
         return batch
 
-    def _grow(self, count: int, leaders: list[Config]) -> None:
-        owed = self._expansions_owed + _EXPANSIONS * count / 2
+    def _take(self, config: Config, taken: set[Config]) -> bool:
+        """Refuse a configuration whose kernel one of the `taken` gives too: it would teach nothing."""
+        is_new = not self._space.repeats(config, taken.__contains__)
+        (taken if is_new else self._repeats).add(config)
+        return is_new
+
+    def _grow(self, count: int, rate: float, leaders: list[Config]) -> None:
+        owed = self._expansions_owed + rate * count / 2
         each = math.ceil(owed)
         self._expansions_owed = owed - each
         centres = first_new(leaders, each, self._expanded)
@@ -131,7 +145,8 @@ class Proposer:
         crossed = filter(
             self._space.__contains__, dict.fromkeys(self._cross(leaders) for _ in range(_CROSSINGS * count))
         )
-        self._pool.add([*around, *crossed, *self._space.sample(_IMMIGRANTS * count, self._random)])
+        arrivals = [*around, *crossed, *self._space.sample(_IMMIGRANTS * count, self._random)]
+        self._pool.add(config for config in arrivals if config not in self._repeats)
 
     def _cross(self, leaders: list[Config]) -> Config:
         """One of the very best, with a run of parameters from another good configuration. It may be invalid."""

@@ -2,7 +2,7 @@
 
 import itertools
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from kernel_tuner_ext.caches.columns import DEVICE_SETTINGS
@@ -71,3 +71,6 @@ class _Kernels(Space):
 
     def features(self, config: Config) -> dict[str, float]:
         return self._split.whole.features(self._placed(config))
+
+    def repeats(self, config: Config, is_known: Callable[[Config], bool]) -> bool:
+        return self._split.whole.repeats(self._placed(config), lambda other: is_known(self._split.kernel_of(other)))

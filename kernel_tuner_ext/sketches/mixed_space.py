@@ -2,7 +2,7 @@
 
 import itertools
 import random
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -90,6 +90,9 @@ class MixedSpace(Space):
 
     def features(self, config: Config) -> dict[str, float]:
         return self._blank_features | self.parts[config[0]].features(self._narrow(config))
+
+    def repeats(self, config: Config, is_known: Callable[[Config], bool]) -> bool:
+        return self.parts[config[0]].repeats(self._narrow(config), lambda own: is_known(self.widen(config[0], own)))
 
 
 def _in_turns(lists: Iterable[Sequence[Config]]) -> list[Config]:

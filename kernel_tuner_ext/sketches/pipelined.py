@@ -1,6 +1,6 @@
 """The pipelined schedule: a tiled one with the parameters that Ansor's sketches lack."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -86,19 +86,15 @@ class PipelinedSchedule(TiledSchedule):
     @cached_property
     def stored(self) -> list[Layout]:
         """Where each input's tile lies in its part of a stage."""
-        parts = zip(self.workload.reads, self.layouts, self.boxes, self.fragments, strict=True)
+        workload, shared = self.workload, split_axis(self.workload)
+        levels = [(shared.name, self.groups, self.reduce_splits[workload.reduce_axes.index(shared)].inner)]
+        levels += [(a.name, s.thread, s.outer * s.inner) for a, s in zip(workload.axes, self.splits, strict=True)]
+        levels = [level for level in levels if level[1] > 1]
+        parts = zip(workload.reads, self.layouts, self.boxes, self.fragments, workload.summed, strict=True)
         return [
-            lay_out(kind, tuple(box), tuple(own), is_summed(self.workload, read), self._lanes(read))
-            for read, kind, box, own in parts
+            lay_out(kind, tuple(box), tuple(own), summed, _lanes(read, levels))
+            for read, kind, box, own, summed in parts
         ]
-
-    def _lanes(self, read: Read) -> Lanes:
-        shared = split_axis(self.workload)
-        levels = [(shared, self.groups, self.reduce_splits[self.workload.reduce_axes.index(shared)].inner)]
-        levels += [(a, s.thread, s.outer * s.inner) for a, s in zip(self.workload.axes, self.splits, strict=True)]
-        return tuple(
-            (count, tuple(step * own for step in _steps(read, axis))) for axis, count, own in levels if count > 1
-        )
 
     @property
     def stage_size(self) -> int:
@@ -109,13 +105,10 @@ class PipelinedSchedule(TiledSchedule):
         return FLOAT_BYTES * max(self.stages * self.stage_size, self.threads * self.accumulators)
 
 
-def _steps(read: Read, axis: Axis) -> list[int]:
-    return [sum([step for other, step in index.terms if other.name == axis.name]) for index in read.indices]
-
-
-def is_summed(workload: Workload, read: Read) -> tuple[bool, ...]:
-    """For each dimension, whether no output axis moves along it."""
-    return tuple(all(axis in workload.reduce_axes for axis, _ in index.terms) for index in read.indices)
+def _lanes(read: Read, levels: Sequence[tuple[str, int, int]]) -> Lanes:
+    """`levels` are the axes that threads share out: the name, the threads, and each one's elements."""
+    still = (0,) * len(read.indices)
+    return tuple([(count, tuple([s * own for s in read.steps.get(name, still)])) for name, count, own in levels])
 
 
 def tiled_schedule(workload: Workload, config: Config) -> TiledSchedule:

@@ -59,20 +59,20 @@ class Estimate(NamedTuple):
 
 def estimate(demand: Demand, limits: DeviceLimits) -> Estimate:
     """The busiest multiprocessor's cycles: those of its schedulers, shared memory and L2 port, and exposed latency."""
+    is_array = isinstance(demand.threads, np.ndarray)  # on single numbers, NumPy is many times slower
+    least, most = (np.minimum, np.maximum) if is_array else (min, max)
     warps, queued = -(-demand.threads // limits.warp_size), -(-demand.blocks // limits.multiprocessors)
     file = limits.registers_per_block // (SCHEDULERS * limits.warp_size)
-    allowed = np.minimum(
-        limits.registers_per_thread, file // -(-warps * np.maximum(1, demand.min_blocks) // SCHEDULERS)
-    )
-    registers = np.maximum(1, np.minimum(demand.registers, allowed))
-    room = np.minimum(file // registers * SCHEDULERS // warps, limits.shared_bytes_per_block // demand.shared_bytes)
-    resident = np.maximum(1, np.minimum(room, np.minimum(RESIDENT_WARPS // warps, RESIDENT_BLOCKS)))
-    active, waves = np.minimum(resident, queued), -(-queued // resident)
+    allowed = least(limits.registers_per_thread, file // -(-warps * most(1, demand.min_blocks) // SCHEDULERS))
+    registers = most(1, least(demand.registers, allowed))
+    room = least(file // registers * SCHEDULERS // warps, limits.shared_bytes_per_block // demand.shared_bytes)
+    resident = most(1, least(room, least(RESIDENT_WARPS // warps, RESIDENT_BLOCKS)))
+    active, waves = least(resident, queued), -(-queued // resident)
 
     slots = demand.products + demand.other_slots + _COPY_SLOTS * demand.copies + _REFILL_SLOTS
     slots = demand.refills * slots * (demand.registers / registers) ** 2
     slots += _START_SLOTS + _OUTPUT_SLOTS * demand.accumulators
-    stalls = 1 + _LONE_WARP_STALLS / np.maximum(1, active * warps / SCHEDULERS)
+    stalls = 1 + _LONE_WARP_STALLS / most(1, active * warps / SCHEDULERS)
     issuing = -(-queued * warps // SCHEDULERS) * slots * stalls
     passes = (
         demand.refills * (_READ_PASSES * demand.passes + _COPY_PASSES * demand.copies)
@@ -82,7 +82,7 @@ def estimate(demand: Demand, limits: DeviceLimits) -> Estimate:
     busy = (issuing**3 + (queued * warps * passes) ** 3.0 + (queued * demand.refills * fetch) ** 3) ** (1 / 3)
 
     hidden = busy / (waves * demand.refills) * (demand.stages - 1 / active)
-    exposed = _BARRIER_LATENCY / active + np.maximum(0, _LOAD_LATENCY + fetch - hidden) / demand.stages
+    exposed = _BARRIER_LATENCY / active + most(0, _LOAD_LATENCY + fetch - hidden) / demand.stages
     return Estimate(resident, busy, waves * (_START_LATENCY + (demand.refills - 1) * exposed) + active * fetch)
 
 

@@ -10,7 +10,6 @@ import numpy as np
 
 from kernel_tuner_ext.problem import Config
 from kernel_tuner_ext.sketches.layouts import PADDED, WIDEST
-from kernel_tuner_ext.sketches.pipelined import is_summed
 from kernel_tuner_ext.sketches.pipelined_cost import ADDRESS_REGISTERS, Demand, estimate
 from kernel_tuner_ext.sketches.pipelined_space import Choice, PipelinedSpace
 from kernel_tuner_ext.sketches.schedule import bounding_box
@@ -44,10 +43,10 @@ def ranked_configs(space: PipelinedSpace) -> list[Config]:
 
 def _completions(space: PipelinedSpace, shape: Choice, layouts: tuple[int, ...]) -> Iterator[Config]:
     """Windows are unrolled whole. Tiles that are read along the reduction need several terms for a wide load."""
-    axis, reads = space.shared_axis, space.workload.reads
+    axis, summed = space.shared_axis, space.workload.summed
     windows: Choice = {other: (1, 1, other.extent) for other in space.workload.reduce_axes if other != axis}
     window, groups = math.prod(split[2] for split in windows.values()), shape[axis][1]
-    is_along = any(kind == PADDED and is_summed(space.workload, r)[-1] for kind, r in zip(layouts, reads, strict=True))
+    is_along = any(kind == PADDED and own[-1] for kind, own in zip(layouts, summed, strict=True))
     inners = (1, 2, 4) if is_along and window > 1 else (1,) if window > 1 else (4,)
     splits = [split for split in space.splits[axis] if split[1] == groups]
     splits = [split for split in splits if split[2] in inners] or splits[:1]
@@ -99,10 +98,10 @@ def _cycles(space: PipelinedSpace, splits: dict[Axis, np.ndarray]) -> np.ndarray
     accumulators = math.prod(split[0] * split[2] for split in splits.values())
     elements = space.elements(tiles)
     instructions = passes = copies = fetched = 0.0
-    for read, size in zip(workload.reads, elements, strict=True):
+    for read, summed, size in zip(workload.reads, workload.summed, elements, strict=True):
         box = bounding_box(read, own)
         loads = math.prod(box) * math.prod(splits[axis][0] for axis in read.axes if axis in splits)
-        if is_summed(workload, read)[-1]:  # wide, and the same for neighbouring threads
+        if summed[-1]:  # wide, and the same for neighbouring threads
             instructions, passes, fetched = instructions + loads / WIDEST, passes + loads * 0.6, fetched + size
         else:
             row = bounding_box(read, tiles)[-1]

@@ -18,7 +18,6 @@ from kernel_tuner_ext.sketches.pipelined import (
     MAX_STAGES,
     PipelinedSchedule,
     further_names,
-    is_summed,
     split_axis,
     tiled_schedule,
 )
@@ -72,8 +71,7 @@ class PipelinedSpace(Space):
         self._allowed = {axis: set(splits) for axis, splits in self.splits.items()}
         self._nearby: dict[tuple[Axis, Config], list[Config]] = {}
         self.layouts = [
-            (PLAIN, PADDED, TRANSPOSED) if can_transpose(is_summed(workload, read)) else (PLAIN, PADDED)
-            for read in workload.reads
+            (PLAIN, PADDED, TRANSPOSED) if can_transpose(summed) else (PLAIN, PADDED) for summed in workload.summed
         ]
         self.options = [_UNROLLS, tuple(range(1, MAX_STAGES + 1)), *self.layouts, _MIN_BLOCKS]
         """The values of the unroll limit, the stages, each layout and `min_blocks`."""
@@ -220,6 +218,12 @@ class PipelinedSpace(Space):
         return [
             other for other in dict.fromkeys(self.join(*each) for each in found if self.fits(*each)) if other != config
         ]
+
+    def variants(self, config: Config) -> Iterator[Config]:
+        """The same tiles and stages with every unroll limit and layout, whether those fit or not."""
+        choice, (_, stages, *_, min_blocks) = self._parts(config)
+        for unroll, *layouts in itertools.product(_UNROLLS, *self.layouts):
+            yield self.join(choice, (unroll, stages, *layouts, min_blocks))
 
     def _near(self, axis: Axis, split: Config) -> list[Config]:
         if (axis, split) not in self._nearby:

@@ -46,7 +46,9 @@ def bounding_box(read: Read, spans: Mapping[Axis, Any]) -> list[Any]:
 
 
 def _box_extent(index: Index, spans: Mapping[Axis, Any]) -> Any:
-    span, divisor = 1 + sum(step * (spans[axis] - 1) for axis, step in index.terms), index.divisor
+    span, divisor = 1, index.divisor
+    for axis, step in index.terms:
+        span = span + step * (spans[axis] - 1)
     if divisor == 1:
         return span
     # A tile starts at a multiple of its span, so it starts within a period at a multiple of this.
@@ -95,7 +97,7 @@ class TiledSchedule:
     def tile_count(self, axis: Axis) -> int:
         return -(-axis.extent // self.tiles[axis])
 
-    @property
+    @cached_property
     def blocks(self) -> int:
         return math.prod(map(self.tile_count, self.workload.axes))
 
@@ -103,12 +105,12 @@ class TiledSchedule:
     def threads(self) -> int:
         return math.prod(split.thread for split in self.splits)
 
-    @property
+    @cached_property
     def accumulators(self) -> int:
         """Outputs per thread."""
         return math.prod(split.vthread * split.outer * split.inner for split in self.splits)
 
-    @property
+    @cached_property
     def refills(self) -> int:
         """How often a block fills shared memory."""
         return math.prod(map(self.tile_count, self.workload.reduce_axes))

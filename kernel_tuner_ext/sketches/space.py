@@ -2,12 +2,13 @@
 
 import itertools
 import random
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
 from kernel_tuner_ext.problem import Config, DeviceLimits, Space
 from kernel_tuner_ext.sketches.ansor_space import SEEDS, AnsorSpace
+from kernel_tuner_ext.sketches.codegen import generate
 from kernel_tuner_ext.sketches.pipelined import further_names, tiled_schedule
 from kernel_tuner_ext.sketches.pipelined_seeds import ranked_configs
 from kernel_tuner_ext.sketches.pipelined_space import PipelinedSpace
@@ -76,6 +77,21 @@ class TiledSpace(Space):
         if self._is_pipelined(config):
             return self.pipelined.features(config)
         return self.ansor.features(config[: self._width])
+
+    def repeats(self, config: Config, is_known: Callable[[Config], bool]) -> bool:
+        """An unroll limit may find no loop to unroll, and a layout nothing to pad."""
+        if not self._is_pipelined(config):
+            return False
+        others = (other for other in self.pipelined.variants(config) if other != config and is_known(other))
+        return any(self._is_same_kernel(config, other) for other in others)
+
+    def _is_same_kernel(self, *pair: Config) -> bool:
+        """Generating takes milliseconds, so the schedules are compared first."""
+        one, other = map(self.pipelined.schedule, pair)
+        loops = [{loop for loop, turns in each.unrolled.items() if turns > 1} for each in (one, other)]
+        if loops[0] != loops[1] or one.stored != other.stored:
+            return False
+        return one.unroll == other.unroll or generate(one, "cuda") == generate(other, "cuda")
 
     def sample(self, count: int, rng: random.Random) -> list[Config]:
         """Of both kinds. Few pipelined schedules are good, so some are drawn from those that promise most."""

@@ -37,6 +37,9 @@ class Axis(_Affine):
     name: str
     extent: int
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     def as_index(self) -> Index:
         return Index(((self, 1),))
 
@@ -117,7 +120,15 @@ class Read:
     def axes(self) -> tuple[Axis, ...]:
         return tuple(dict.fromkeys(axis for index in self.indices for axis, _ in index.terms))
 
-    @property
+    @cached_property
+    def steps(self) -> dict[str, tuple[int, ...]]:
+        """How far each index moves with a step along an axis, by the axis's name."""
+        return {
+            axis.name: tuple(sum(step for other, step in index.terms if other == axis) for index in self.indices)
+            for axis in self.axes
+        }
+
+    @cached_property
     def is_padded(self) -> bool:
         return any(i.offset < 0 or i.highest >= size for i, size in zip(self.indices, self.tensor.shape, strict=True))
 

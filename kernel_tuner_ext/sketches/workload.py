@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from kernel_tuner_ext.errors import InputError
@@ -57,7 +58,15 @@ class Workload:
         """The input tensors, in the order of the kernel's arguments."""
         return tuple(read.tensor for read in self.input_reads)
 
-    @property
+    @cached_property
+    def summed(self) -> tuple[tuple[bool, ...], ...]:
+        """For each read and each of its dimensions, whether no output axis moves along it."""
+        return tuple(
+            tuple(all(axis in self.reduce_axes for axis, _ in index.terms) for index in read.indices)
+            for read in self.reads
+        )
+
+    @cached_property
     def output(self) -> Tensor:
         return Tensor(self.output_name, tuple(axis.extent for axis in self.axes))
 

@@ -121,6 +121,26 @@ def test_rows_without_an_energy_still_teach_their_time(bowl, search):
     assert bowl.best in search(Surrogate(), bowl.space, measure, 70, BOTH).visited
 
 
+@pytest.mark.parametrize("further", [{}, {"nvml_gr_clock": [1000, 1500]}])
+def test_it_measures_a_sketchs_kernel_under_one_configuration_only(further, search):
+    problem = Sketch.from_workload("conv2d:1,14,14,32,32,3,3").problem().extended(further)
+    space = problem.space
+    visited = search(Surrogate(), space, lambda c: {"time": space.features(c)["cycles"]}, 70, parallelism=12).visited
+    kernels = [(problem.kernel(params).digest, params.get("nvml_gr_clock")) for params in map(space.params, visited)]
+    assert len(set(kernels)) == 70
+
+
+def test_a_space_takes_two_configurations_for_one_kernel_only_if_they_are():
+    sketch = Sketch.from_workload("conv2d:1,14,14,32,32,3,3")
+    space, answers = sketch.space(), set()
+    for config in space.pipelined.sample(12, random.Random(0)):
+        for other in filter(space.__contains__, set(space.pipelined.variants(config)) - {config}):
+            is_same = sketch.kernel(space.params(config)) == sketch.kernel(space.params(other))
+            assert is_same or not space.repeats(config, other.__eq__)
+            answers.add(space.repeats(config, other.__eq__))
+    assert answers == {False, True}
+
+
 def test_a_sketch_has_features_that_tell_schedules_apart():
     space = Sketch.from_workload("matmul:256,256,256").space()
     adjacent = space.features((1, 4, 1, 1, 1, 32, 1, 1, 8, 1, 1, 1, 64))
