@@ -14,7 +14,7 @@ import statistics
 import subprocess
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 from kernel_tuner_ext.caches import CacheWriter, read_document
@@ -117,6 +117,8 @@ def main(given: argparse.Namespace) -> None:
         ran = (result.rows[key] for key in counters.choose(result.rows, []))
         params = (problem.space.params(problem.space.config_of(row)) for row in ran)
         subjects = [Subject(each, problem.kernel(each), problem.data) for each in params]
+        if nvrtc := bench.description.facts.nvrtc_options:  # an existing cache's kernels are not compiled yet
+            wait([bench.pool.build(each.kernel, nvrtc) for each in subjects])
         single = [each for each in subjects if len(each.kernel.launches) == 1]
         start_s = time_peers(bench, counters, single[: given.peers])
         time_batches(bench, counters, problem, result, given.cache, deadline, start_s)

@@ -38,7 +38,7 @@ ON_A_GPU = {
     "kernels-layers": f"{KERNELS} layers",
     "kernels-bandwidth": f"{KERNELS} bandwidth",
     "counters": "benchmarks/counters_speed.py sketches/conv2d.json --cache {out}/counters.json --count 200",
-    "network": "benchmarks/network_cudnn.py --out {out}/network",
+    "network": "benchmarks/network_cudnn.py --out {out}/network --time-limit 80",
     "race": "benchmarks/front_race.py sketches/conv2d.json --output {out}",
 }
 ANYWHERE = {

@@ -1,8 +1,8 @@
-"""The benchmarks of the runner and the PowerSensor reader that need no GPU, at a tiny size."""
+"""The benchmarks that can run without a GPU, at a tiny size."""
 
 import re
 
-from support import run_script
+from support import StandInNcu, run_script
 
 
 def test_powersensor_load(tmp_path):
@@ -13,3 +13,14 @@ def test_powersensor_load(tmp_path):
 def test_runner_overhead(tmp_path):
     printed = run_script("benchmarks/runner_overhead.py", "--rows", 101, cwd=tmp_path)
     assert re.findall(r"500 rows from row (\d+): mean [\d.]+ ms", printed) == ["100", "101"]
+
+
+def test_counters_speed_gives_an_existing_cache_its_counters(kte, tmp_path, tmp_path_factory, monkeypatch):
+    StandInNcu(tmp_path_factory.mktemp("ncu"), monkeypatch)
+    (failing := tmp_path / "bin" / "nvcc").parent.mkdir()
+    failing.symlink_to("/bin/false")
+    monkeypatch.setenv("PATH", str(failing.parent), prepend=":")
+    options = ["relu:64", "--cache", tmp_path / "c.json", "--backend=opencl"]
+    assert kte("tune", *options, "--budget=2", "--no-plot")[0] == 0
+    printed = run_script("benchmarks/counters_speed.py", *options, "--peers=1", cwd=tmp_path)
+    assert '{"rows": 2, "share_with_counters": 1.0, "not_reached": 0}' in printed
