@@ -26,7 +26,7 @@ REPLAY = f"benchmarks/search_replay.py {SPACES} --results {{out}}/curves.json --
 PEERS = "droplet adaptive_tabu_greywolf genetic_algorithm dual_annealing random_sample"
 KERNELS = "benchmarks/kernels.py --corpus {corpus} -o {out}/kernels"
 LAYERS = " ".join(f"caches/conv2d_{size}_h100.json.gz" for size in (7, 17, 34, 68))
-WITH_ENERGY = " ".join(f"caches/conv2d_{size}_energy_h100.json.gz" for size in (14, 56, 272))
+WITH_ENERGY = " ".join(f"caches/conv2d_{size}_counters_h200.json.gz" for size in (14, 56, 272))
 
 ON_A_GPU = {
     "energy": "observers/check_energy.py --with-stock --confirmed 4 --seed 1 --json {out}/energy.json",
@@ -37,7 +37,7 @@ ON_A_GPU = {
     "kernels-replay": f"{KERNELS} replay --energy-seconds 0",
     "kernels-layers": f"{KERNELS} layers",
     "kernels-bandwidth": f"{KERNELS} bandwidth",
-    "counters": "benchmarks/counters_speed.py sketches/conv2d.json --cache {out}/counters.json --count 200",
+    "counters": "benchmarks/counters_speed.py sketches/conv2d.json --cache {out}/counters.json --count 240",
     "network": "benchmarks/network_cudnn.py --out {out}/network --time-limit 80",
     "race": "benchmarks/front_race.py sketches/conv2d.json --output {out}",
 }

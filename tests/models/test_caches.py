@@ -183,7 +183,7 @@ def test_mistakes(kte, sweep, tmp_path, options, message):
 
 
 def test_a_model_of_layers_with_energy_knows_time_and_widens_its_interval_for_a_new_layer(kte, tmp_path, three_folds):
-    known, other, new = (ROOT / f"caches/conv2d_{size}_energy_h100.json.gz" for size in (14, 56, 272))
+    known, other, new = (ROOT / f"caches/conv2d_{size}_counters_h200.json.gz" for size in (14, 56, 272))
     model, options = tmp_path / "m.json", ["--feature", "time", "--objective", "time,energy", "--model", "forest"]
     trained = run(kte, "train", known, other, *options, "-o", model)["intervals"]
     assert {each["key"] for each in trained} == {"time", "nvml_energy"}  # and not `sustained_time`

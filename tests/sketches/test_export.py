@@ -137,7 +137,7 @@ def test_a_record_is_explained(kte):
 
 
 def test_exporting_other_code_than_was_measured_gives_a_warning(kte, tmp_path):
-    cache = ROOT / "caches/conv2d_56_energy_h100.json.gz"
+    cache = ROOT / "caches/conv2d_56_counters_h200.json.gz"
     assert "warning" not in kte("export", cache, "-o", tmp_path)[2]
     text = gzip.decompress(cache.read_bytes()).decode()
     (tmp_path / "old.json").write_text(text.replace('"kernel_digest": "', '"kernel_digest": "0'))
