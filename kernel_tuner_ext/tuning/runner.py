@@ -125,7 +125,7 @@ class PipelinedRunner(Runner):
             self._alarm.investigate(self._pipeline, self.problem.space, self._ledger.writer)
 
     def confirm_front(self, time_limit_s: float | None = None) -> None:
-        """Measure the front and its near neighbours in two long windows each, until the front is all confirmed.
+        """Measure the front and its near neighbours in long windows, until the front is all confirmed.
 
         The second round runs backwards, so that steady drift costs every candidate the same. A run that has
         added no row leaves a confirmed front alone.
@@ -134,7 +134,7 @@ class PipelinedRunner(Runner):
         if self._energy_key is None or not (self._candidates() or len(rows) > len(self.resumed)):
             return
         keys = self._candidates(with_neighbours=True)
-        while keys := keys[: int(min(len(keys), max(0, deadline - time.monotonic()) // (2 * LONG_WINDOW_S)))]:
+        while keys := keys[: int(min(len(keys), max(0, deadline - time.monotonic()) / (2 * LONG_WINDOW_S)))]:
             self._confirm([self.problem.space.config_of(rows[key]) for key in keys], self._energy_key)
             keys = self._candidates()
 
