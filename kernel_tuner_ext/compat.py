@@ -3,13 +3,16 @@
 Kernel Tuner is imported when it is first needed, so that commands which do not tune start quickly.
 """
 
+import ctypes
+import functools
 import importlib
 import sys
 import types
+import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
-from kernel_tuner_ext.errors import InputError
+from kernel_tuner_ext.errors import DeviceError, InputError
 
 _Class = TypeVar("_Class", bound=type)
 
@@ -43,9 +46,39 @@ def import_without_torch() -> None:
         del sys.modules["torch"]
 
 
-def base_class(module: str, name: str) -> Any:
-    """One of Kernel Tuner's classes, to derive from."""
+@functools.cache
+def mend_cupy_uuids() -> None:
+    """Let Kernel Tuner open the one GPU in 16 whose UUID has a zero byte. CuPy ends the UUID there, as if it were text.
+
+    The CuPy backend is slow to import, so it is mended only when a device is opened.
+    """
     import_without_torch()
+    interface = _module("core").DeviceInterface
+    unmended = interface.__init__
+
+    @functools.wraps(unmended)
+    def mended(self: Any, kernel_source: Any, *more: Any, **named: Any) -> None:
+        if kernel_source.lang in ("CUPY", "CUDA"):
+            _module("backends.cupy").uuid = types.SimpleNamespace(UUID=_whole_uuid)
+        unmended(self, kernel_source, *more, **named)
+
+    interface.__init__ = mended
+
+
+def _whole_uuid(bytes: bytes) -> uuid.UUID:
+    """The current device's UUID: what CuPy reported if that is whole, and otherwise the driver's."""
+    if len(bytes) == 16:
+        return uuid.UUID(bytes=bytes)
+    driver, handle, whole = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.create_string_buffer(16)
+    number = _module("backends.cupy").cp.cuda.runtime.getDevice()
+    if status := driver.cuDeviceGet(ctypes.pointer(handle), number) or driver.cuDeviceGetUuid_v2(whole, handle):
+        raise DeviceError(f"The CUDA driver does not give the UUID of device {number} (error {status}).")
+    return uuid.UUID(bytes=whole.raw)
+
+
+def base_class(module: str, name: str) -> Any:
+    """One of Kernel Tuner's classes, to derive from. Stock Kernel Tuner may be given the result, so it is mended."""
+    mend_cupy_uuids()
     return getattr(_module(module), name)
 
 
@@ -80,6 +113,7 @@ def apply_metrics(row: dict[str, Any], metrics: Mapping[str, Any]) -> None:
 def open_device(lang: str, observers: Sequence[Any], **device_options: Any) -> Any:
     """Kernel Tuner's `DeviceInterface`, whose `dev` is the backend that observers are given."""
     core = _module("core")
+    mend_cupy_uuids()
     source = core.KernelSource("", "", lang)
     if lang.upper() == "CUPY":
         _skip_library_survey(device_options.get("device", 0))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from kernel_tuner_ext import compat
 from kernel_tuner_ext.problem import DeviceLimits, Kernel, Problem
 from kernel_tuner_ext.sketches.ansor_space import AnsorSpace
 from kernel_tuner_ext.sketches.bounded import bounded_region
@@ -107,7 +108,9 @@ class Sketch:
         The region has at most `max_size` configurations, around the fastest records.
         """
         limits, workload = limits or DeviceLimits(), self.workload
-        if language == "cuda":  # Kernel Tuner does not raise a function's limit for dynamic shared memory
+        if language == "cuda":
+            compat.mend_cupy_uuids()
+            # Kernel Tuner does not raise a function's limit for dynamic shared memory.
             static = min(limits.shared_bytes_per_block, STATIC_SHARED_BYTES)
             limits = dataclasses.replace(limits, shared_bytes_per_block=static)
         space = dataclasses.replace(self, ansor_only=True).space(limits)

@@ -81,6 +81,15 @@ def test_the_fallback_sources_agree_with_the_samples():
     ] * 3
 
 
+def test_a_uuid_that_cupy_cuts_short_still_leads_nvml_to_the_gpu(monkeypatch):
+    runtime = pytest.importorskip("cupy").cuda.runtime
+    properties = runtime.getDeviceProperties(0)
+    monkeypatch.setattr(runtime, "getDeviceProperties", lambda _: properties | {"uuid": properties["uuid"][:6]})
+    observer = NVMLObserver(["core_freq"])
+    _, env = kernel_tuner.tune_kernel(**arguments([0], lang="cupy"), observers=[observer])
+    assert observer.nvml.uuid == f"GPU-{env['uuid']}"
+
+
 def test_the_doctor_finds_the_sensor_and_respects_read_only():
     findings = {finding.topic: finding for finding in diagnose()}
     assert findings["GPU 0 energy"].available
