@@ -1,15 +1,38 @@
 """OpenCL devices, timed by their profiling events."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import pyopencl as cl
 
 from kernel_tuner_ext.backends.base import Backend, Call, DeviceFacts, Replay
+from kernel_tuner_ext.errors import DeviceError
+
+
+@functools.cache
+def require_compiler(device: cl.Device) -> None:
+    """Refuse a CPU on which nothing builds. A runtime lists the CPU even if its compiler does not know it."""
+    if not device.type & cl.device_type.CPU:
+        return
+    try:
+        cl.Program(cl.Context([device]), "__kernel void empty() {}").build(cache_dir=False)
+    except cl.Error as error:
+        if "unknown target CPU" in str(error):
+            raise DeviceError(
+                f"This PoCL is too old to compile for {device.name}. "
+                "Install a newer one, such as Debian's package pocl-opencl-icd."
+            ) from None
+        log = " ".join(str(error).split())
+        raise DeviceError(f"OpenCL cannot build an empty kernel on {device.name}: {log}") from None
 
 
 class OpenCLBackend(Backend):
     timing = "OpenCL profiling events of back-to-back launches"
+
+    def __init__(self, dev: Any) -> None:
+        super().__init__(dev)
+        require_compiler(dev.ctx.devices[0])
 
     def facts(self) -> DeviceFacts:
         device = self.dev.ctx.devices[0]

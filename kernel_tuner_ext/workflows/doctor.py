@@ -90,15 +90,23 @@ def _opencl() -> Finding:
         return Finding("OpenCL", False, "pyopencl is not installed", advice)
     import pyopencl as cl
 
+    from kernel_tuner_ext.backends.opencl import require_compiler
+
     try:
         platforms = [(platform, platform.get_devices()) for platform in cl.get_platforms()]
     except cl.Error as error:
         return Finding("OpenCL", False, str(error), advice)
-    listed = "; ".join(
-        f"{device.name} (--platform {p} --device {d})"
-        for p, (_, devices) in enumerate(platforms)
-        for d, device in enumerate(devices)
-    )
+    usable, faults = [], []
+    for p, (_, devices) in enumerate(platforms):
+        for d, device in enumerate(devices):
+            try:
+                require_compiler(device)
+                usable.append(f"{device.name} (--platform {p} --device {d})")
+            except DeviceError as error:
+                faults.append(str(error))
+    if faults and not usable:
+        return Finding("OpenCL", False, "no device builds kernels", " ".join(faults))
+    listed = "; ".join(usable)
     if all("PoCL" in platform.version for platform, _ in platforms) and not shutil.which("ld"):
         return Finding("OpenCL", False, listed, "PoCL needs the linker ld. Install binutils.")
     return _found("OpenCL", listed, "no devices", advice)
