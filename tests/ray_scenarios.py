@@ -11,7 +11,7 @@ from support import c_tuning, stand_in
 
 from kernel_tuner_ext import tune_kernel
 from kernel_tuner_ext.devices.settings import describe_abandoned
-from kernel_tuner_ext.errors import DeviceError
+from kernel_tuner_ext.errors import DeviceError, MissingExtra
 from kernel_tuner_ext.observers import ClockObserver
 
 SIOCSIFFLAGS, UP_AND_RUNNING = 0x8914, 0x41
@@ -20,7 +20,7 @@ SIOCSIFFLAGS, UP_AND_RUNNING = 0x8914, 0x41
 def refusal(**changes):
     try:
         tune_kernel(**c_tuning(**changes))
-    except DeviceError as error:
+    except (DeviceError, MissingExtra) as error:
         return str(error)
     return "accepted"
 

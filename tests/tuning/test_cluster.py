@@ -53,9 +53,13 @@ def test_a_lost_actors_work_is_redone_and_its_settings_restored(outcome):
 
 
 def test_missing_devices_are_reported_at_once(outcome):
+    assert "and 9 are needed" in outcome["too many"]
+
+
+def test_missing_gpus_are_reported_at_once(outcome):
+    pytest.importorskip("cupy")
     assert "no usable NVIDIA GPU" in outcome["no local gpu"]
     assert "0 free GPUs" in outcome["no gpu in cluster"]
-    assert "and 9 are needed" in outcome["too many"]
 
 
 def test_different_models_are_not_mixed():
