@@ -19,21 +19,23 @@ GUARD = 64
 
 
 @functools.cache
-def queue():
+def opencl():
+    """A context and its queue. Under Intel's runtime a queue does not keep its context alive."""
     cl = pytest.importorskip("pyopencl")
-    return cl.CommandQueue(cl.Context(cl.get_platforms()[0].get_devices()[:1]))
+    context = cl.Context(cl.get_platforms()[0].get_devices()[:1])
+    return context, cl.CommandQueue(context)
 
 
 def run_opencl(schedule, inputs):
     """The output. Every buffer is followed by NaNs, so a read or a write past its end shows."""
-    cl, context = pytest.importorskip("pyopencl"), queue().context
+    cl, (context, queue) = pytest.importorskip("pyopencl"), opencl()
     kernel, shape = generate(schedule, "opencl"), schedule.workload.output.shape
     arrays = [np.append(array, [np.nan] * GUARD).astype("f") for array in (*inputs, np.full(shape, np.nan))]
     buffers = [cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=array) for array in arrays]
     (launch,) = kernel.launches
     function = cl.Kernel(cl.Program(context, kernel.source).build(cache_dir=False), launch.name)
-    function(queue(), (launch.grid[0] * launch.block[0],), launch.block[:1], *buffers)
-    cl.enqueue_copy(queue(), arrays[-1], buffers[-1])
+    function(queue, (launch.grid[0] * launch.block[0],), launch.block[:1], *buffers)
+    cl.enqueue_copy(queue, arrays[-1], buffers[-1])
     assert np.isnan(arrays[-1][-GUARD:]).all()
     return arrays[-1][:-GUARD].reshape(shape)
 

@@ -1,6 +1,7 @@
 """OpenCL devices, timed by their profiling events."""
 
 import functools
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +17,9 @@ def require_compiler(device: cl.Device) -> None:
     if not device.type & cl.device_type.CPU:
         return
     try:
-        cl.Program(cl.Context([device]), "__kernel void empty() {}").build(cache_dir=False)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", cl.CompilerWarning)
+            cl.Program(cl.Context([device]), "__kernel void empty() {}").build(cache_dir=False)
     except cl.Error as error:
         if "unknown target CPU" in str(error):
             raise DeviceError(

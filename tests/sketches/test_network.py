@@ -8,6 +8,7 @@ import pytest
 
 onnx = pytest.importorskip("onnx")
 
+from kernel_cases import opencl  # noqa: E402
 from onnx.reference import ReferenceEvaluator  # noqa: E402
 from onnx_models import Builder, mobilenet_v2, resnet18  # noqa: E402
 
@@ -73,9 +74,9 @@ def test_so_does_its_kernel(tmp_path, node):
     sketch, inputs, expected = case(tmp_path, *node)
     space, output = sketch.space(), np.full_like(expected, np.nan)
     kernel = sketch.kernel(space.params(*space.sample(1, random.Random(1))), "opencl")
-    (launch,), queue = kernel.launches, cl.CommandQueue(cl.Context(cl.get_platforms()[0].get_devices()[:1]))
-    buffers = [cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=array) for array in (*inputs, output)]
-    function = cl.Kernel(cl.Program(queue.context, kernel.source).build(), launch.name)
+    (launch,), (context, queue) = kernel.launches, opencl()
+    buffers = [cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=array) for array in (*inputs, output)]
+    function = cl.Kernel(cl.Program(context, kernel.source).build(), launch.name)
     function(queue, (launch.grid[0] * launch.block[0],), launch.block[:1], *buffers)
     cl.enqueue_copy(queue, output, buffers[-1])
     np.testing.assert_allclose(output, expected, atol=1e-5)
