@@ -2,7 +2,7 @@
 
 import re
 
-from support import StandInNcu, run_script
+from support import StandInNcu, needs, run_script
 
 
 def test_powersensor_load(tmp_path):
@@ -10,6 +10,7 @@ def test_powersensor_load(tmp_path):
     assert len(re.findall(r"serial, .* of a core, 150\.0 W", printed)) == 2
 
 
+@needs("g++")
 def test_runner_overhead(tmp_path):
     printed = run_script("benchmarks/runner_overhead.py", "--rows", 101, cwd=tmp_path)
     assert re.findall(r"500 rows from row (\d+): mean [\d.]+ ms", printed) == ["100", "101"]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import stand_in
+from support import needs, stand_in
 
 from kernel_tuner_ext import tune_kernel
 from kernel_tuner_ext.caches import FORMAT_KEY, FORMAT_VERSION, read_cache, read_document
@@ -60,6 +60,7 @@ def test_it_opens_whole(stored):
 
 @STORED
 @pytest.mark.usefixtures("in_tmp_path")
+@needs("g++")
 def test_it_is_resumed_without_measuring_a_row_again(stored, tmp_path):
     cache = shutil.copyfile(stored, tmp_path / "cache.json")
     tune(cache, [1, 2, 3, 40])

@@ -7,7 +7,7 @@ from pathlib import Path
 import kernel_tuner
 import numpy as np
 import pytest
-from support import c_tuning, stand_in
+from support import c_tuning, needs, stand_in
 
 from kernel_tuner_ext import tune_kernel
 from kernel_tuner_ext.backends import DeviceSpec
@@ -30,6 +30,7 @@ def loads(rows):
     return [row.get("ncu_global_loads") for row in rows]
 
 
+@needs("g++")
 def test_each_row_gets_its_own_counters_from_one_process(ncu):
     ncu.behave(lacks=["sm__pipe_shared_cycles_active"])
     observer = NcuObserver("balanced", metrics=["dram__bytes.sum", "lts__nothing.sum"])
@@ -50,6 +51,7 @@ def test_each_row_gets_its_own_counters_from_one_process(ncu):
     assert table.attrs["emulated"] == ["ncu_*"]
 
 
+@needs("g++")
 def test_counters_are_added_later_and_resumed_without_changing_the_cache(ncu):
     tune([0, 1, 2, 3], NcuObserver(enabled=False))
     before = json.loads(Path("c.json").read_text())
@@ -62,6 +64,7 @@ def test_counters_are_added_later_and_resumed_without_changing_the_cache(ncu):
     assert all(row.items() <= after["cache"][key].items() for key, row in before["cache"].items())
 
 
+@needs("g++")
 def test_bad_kernels_do_not_lose_their_batch(ncu):
     ncu.behave(loses_report=True, skips=4)
     faults = 'if (getenv("UNDER_NCU")) { if (x == 1) abort(); if (x == 2) sleep(60); }'
@@ -73,6 +76,7 @@ def test_bad_kernels_do_not_lose_their_batch(ncu):
 
 
 @pytest.mark.filterwarnings("ignore:Stand-in")
+@needs("g++")
 def test_a_sweep_is_profiled_at_each_row_s_own_clock(ncu, tmp_path):
     hardware, log = stand_in(tmp_path), tmp_path / "gpu.jsonl"
     low, high = sorted(hardware.gpu(None).supported_core_clocks_mhz())[:2]
@@ -85,6 +89,7 @@ def test_a_sweep_is_profiled_at_each_row_s_own_clock(ncu, tmp_path):
     assert len(ncu.batches) == 2
 
 
+@needs("g++")
 def test_stock_kernel_tuner_with_defaults_from_the_environment(ncu, monkeypatch):
     for name, value in {"SECTIONS": "WarpStateStats", "REPORT_DIR": "kept", "REPLAY_MODE": "application"}.items():
         monkeypatch.setenv(f"NCU_{name}", value)
@@ -120,6 +125,7 @@ def test_kte_tune_adds_counters_to_its_own_cache(ncu, kte):
         ("Cuda driver is not compatible with Nsight Compute.", "update the driver"),
     ],
 )
+@needs("g++")
 def test_an_ncu_that_cannot_profile_is_explained_before_tuning(ncu, error, remedy):
     ncu.behave(error=error)
     with pytest.raises(DeviceError, match=remedy):

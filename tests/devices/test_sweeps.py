@@ -8,7 +8,7 @@ import kernel_tuner
 import pynvml
 import pytest
 from kernel_tuner.observers.nvml import NVMLObserver
-from support import c_tuning, stand_in, start_python, wait_until
+from support import c_tuning, needs, stand_in, start_python, wait_until
 
 from kernel_tuner_ext import tune_kernel
 from kernel_tuner_ext.devices import DeviceSettings, Hardware
@@ -31,6 +31,7 @@ def sweep(hardware, parameters=CLOCKS, body="", **options):
     return tune_kernel(**c_tuning(body, parameters, **{"observers": observers, **options}), hardware=hardware)[0]
 
 
+@needs("g++")
 def test_each_clock_is_set_once_and_each_kernel_compiled_once(tmp_path):
     hardware = stand_in(tmp_path)
     observers = [EnergyObserver(hardware=hardware), ClockObserver(hardware=hardware)]
@@ -51,6 +52,7 @@ def test_each_clock_is_set_once_and_each_kernel_compiled_once(tmp_path):
 
 
 @pytest.mark.parametrize("missing", [[], ["SetMemoryLockedClocks"], ["SetGpuLockedClocks", "SetMemoryLockedClocks"]])
+@needs("g++")
 def test_all_settings_apply_and_are_restored_with_or_without_locks(tmp_path, missing):
     hardware = stand_in(tmp_path, errors=dict.fromkeys(missing, UNSUPPORTED))
     rows = sweep(
@@ -66,6 +68,7 @@ def test_all_settings_apply_and_are_restored_with_or_without_locks(tmp_path, mis
     assert hardware.nvml.changed == {}
 
 
+@needs("g++")
 def test_a_clock_that_is_not_held_is_flagged(tmp_path):
     rows = sweep(stand_in(tmp_path, highest_held_mhz=1700), {"x": [0], "nvml_gr_clock": [990, 1980]})
     assert [(row["core_freq"], row["clock_held"]) for row in rows] == [(990, True), (1700, False)]
@@ -83,6 +86,7 @@ def test_a_clock_that_is_not_held_is_flagged(tmp_path):
         ({"is_stand_in": False}, CLOCKS, "KTE_READ_ONLY"),
     ],
 )
+@needs("g++")
 def test_trouble_shows_before_the_first_kernel(tmp_path, behaviour, parameters, message):
     hardware = stand_in(tmp_path, **behaviour)
     with pytest.raises((InputError, DeviceError), match=message):
@@ -99,6 +103,7 @@ def test_read_only_also_refuses_undoing_and_stock_observers_that_write(tmp_path)
         tune_kernel(**c_tuning(), observers=[NVMLObserver(["core_freq"], use_locked_clocks=True)])
 
 
+@needs("g++")
 def test_a_failure_in_mid_sweep_keeps_the_rows_and_restores(tmp_path):
     hardware = stand_in(tmp_path, failing_write=1)
     with pytest.raises(DeviceError, match="SetGpuLockedClocks failed"):
@@ -131,6 +136,7 @@ def start_endless_sweep(tmp_path):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@needs("g++")
 def test_a_signal_restores_the_settings(tmp_path, ending):
     run = start_endless_sweep(tmp_path)
     run.send_signal(ending)
@@ -138,6 +144,7 @@ def test_a_signal_restores_the_settings(tmp_path, ending):
     assert (stand_in(tmp_path).nvml.changed, describe_abandoned()) == ({}, [])
 
 
+@needs("g++")
 def test_after_a_kill_the_journal_is_found_and_restores(tmp_path, kte):
     run, hardware = start_endless_sweep(tmp_path), stand_in(tmp_path)
     assert describe_abandoned() == []
@@ -152,6 +159,7 @@ def test_after_a_kill_the_journal_is_found_and_restores(tmp_path, kte):
     assert (hardware.nvml.changed, describe_abandoned()) == ({}, [])
 
 
+@needs("g++")
 def test_stock_kernel_tuner_sweeps_only_inside_a_with_block(tmp_path):
     hardware, parameters = stand_in(tmp_path), {"nvml_gr_clock": [990, 1980], "x": [0]}
     with pytest.raises(InputError, match="with ClockObserver"):
@@ -214,6 +222,7 @@ def jetson(tmp_path):
     return tmp_path / "sys", files
 
 
+@needs("g++")
 def test_a_tegra_sweep_sets_reads_and_restores(jetson):
     root, files = jetson
     hardware = Hardware(sysfs=root)

@@ -6,13 +6,12 @@ import itertools
 import json
 import queue
 import random
-import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import kernel_tuner
 import pytest
-from support import ROOT, Measure
+from support import ROOT, Measure, needs
 
 from kernel_tuner_ext.backends import DeviceSpec
 from kernel_tuner_ext.problem import Kernel
@@ -164,10 +163,6 @@ def test_stock_kernel_tuner_tunes_the_bounded_space():
     rows, _ = kernel_tuner.tune_kernel(**arguments, quiet=True)
     assert len(rows) > 1
     assert all(row["time"] > 0 for row in rows)
-
-
-def needs(*programs):
-    return pytest.mark.skipif(not all(map(shutil.which, programs)), reason=f"needs {' and '.join(programs)}")
 
 
 def run(folder, *command):

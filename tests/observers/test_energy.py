@@ -6,7 +6,7 @@ import kernel_tuner
 import numpy as np
 import pynvml
 import pytest
-from support import c_tuning, run_script, stand_in
+from support import c_tuning, needs, run_script, stand_in
 
 from kernel_tuner_ext.backends import DeviceSpec, Load
 from kernel_tuner_ext.devices import Hardware, StandInNvml
@@ -36,6 +36,7 @@ def measure(hardware, body="usleep(2000);", **changes):
 @pytest.mark.parametrize(
     ("missing", "source"), list(enumerate(["samples", "counter", "instant_power", "average_power"]))
 )
+@needs("g++")
 def test_energy_is_power_times_the_sustained_time_from_the_best_source(tmp_path, missing, source):
     row = measure(without(tmp_path, missing))
     assert row["energy_source"] == f"emulated {source}"
@@ -51,6 +52,7 @@ def test_no_sensor_is_an_error_and_never_zero(tmp_path):
         measure(without(tmp_path, 4))
 
 
+@needs("g++")
 def test_a_power_capped_load_gets_a_long_window_and_says_why(tmp_path, monkeypatch):
     feed = Load._feed
     monkeypatch.setattr(Load, "_feed", lambda load: (time.sleep(0.05), feed(load)))  # a busy host starts it late
@@ -62,6 +64,7 @@ def test_a_power_capped_load_gets_a_long_window_and_says_why(tmp_path, monkeypat
     assert "counter_disagreement" not in row
 
 
+@needs("g++")
 def test_an_impossible_reading_is_refused(tmp_path):
     class LowLimit(StandInNvml):
         def nvmlDeviceGetEnforcedPowerLimit(self, handle):
@@ -84,17 +87,20 @@ def test_the_counter_checks_the_samples(tmp_path, counter_watts, expected):
     assert check.disagreement() == expected
 
 
+@needs("g++")
 def test_what_the_load_accumulates_is_undone(tmp_path):
     total = np.ones(64, np.float32)
     measure(stand_in(tmp_path), "in[0] += 1;", arguments=[np.zeros(64, "f"), total], answer=None, iterations=2)
     assert total[0] == 1 + 2 * 2  # Kernel Tuner's own launches, in its warm-up and its measurement
 
 
+@needs("g++")
 def test_a_kernel_whose_numbers_run_away_is_refused(tmp_path):
     with pytest.raises(InputError, match="argument 0 into zero, infinity or NaN"):
         measure(stand_in(tmp_path), "for (int i = 0; i < 64; i++) in[i] *= 1.5f;", answer=None)
 
 
+@needs("g++")
 def test_the_accuracy_check_compares_windows_with_references(tmp_path):
     hardware = stand_in(tmp_path)
     kernel = Kernel(

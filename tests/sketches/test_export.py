@@ -9,17 +9,13 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import ROOT
+from support import ROOT, needs
 
 from kernel_tuner_ext.caches import read_document
 from kernel_tuner_ext.sketches import CooperativeSchedule, SerialSchedule, Sketch, generate, load_sketches
 from kernel_tuner_ext.workflows.export.standalone import write_project
 
 CACHE, LOG = ROOT / "caches/conv2d_h100.json.gz", ROOT / "sketches/conv2d.json"
-
-
-def needs(*programs):
-    return pytest.mark.skipif(not all(map(shutil.which, programs)), reason=f"needs {' and '.join(programs)}")
 
 
 def run(*command, **options):

@@ -3,7 +3,6 @@
 import ctypes
 import dataclasses
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -25,13 +24,12 @@ from kernel_cases import (
     reduction,
     three_factors,
 )
+from support import needs
 
 from kernel_tuner_ext.backends import NvrtcCompiler
 from kernel_tuner_ext.sketches import CooperativeSchedule, SerialSchedule, generate
 from kernel_tuner_ext.sketches.pipelined import tiled_schedule
 from kernel_tuner_ext.sketches.reference import tolerance
-
-needs_compiler = pytest.mark.skipif(shutil.which("g++") is None, reason="needs g++")
 
 
 def matmul(rng):
@@ -116,7 +114,7 @@ def output_of(function, workload, inputs):
     return arrays[-1][GUARD:-GUARD].reshape(workload.output.shape)
 
 
-@needs_compiler
+@needs("g++")
 def test_cuda_on_a_cpu(tmp_path, capfd, seeds=range(100, 196)):
     cases = [case for case in map(drawn, seeds) if case[0].blocks * case[0].threads < 2000]
     kernels = [generate(schedule) for schedule, _, _ in cases]
@@ -135,7 +133,7 @@ SPLIT = tiled_schedule(
 )
 
 
-@needs_compiler
+@needs("g++")
 def test_a_copy_that_is_not_waited_for_shows_on_a_cpu(tmp_path):
     kernel, inputs = generate(SPLIT), inputs_of(CONVOLUTION)
     hasty = dataclasses.replace(kernel, source=kernel.source.replace("await_copies<1>", "await_copies<2>"))

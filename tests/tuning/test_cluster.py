@@ -8,6 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from support import needs
 
 from kernel_tuner_ext.errors import DeviceError
 from kernel_tuner_ext.tuning.bench import _common_description
@@ -33,6 +34,7 @@ def outcome(tmp_path_factory):
     return json.loads((folder / "outcome.json").read_text())
 
 
+@needs("g++")
 def test_the_work_is_shared_and_rows_name_their_device(outcome):
     rows = outcome["shared"]
     assert [row.get("time") for row in rows] == [1, 2, 3, None, 5, 6]
@@ -40,6 +42,7 @@ def test_the_work_is_shared_and_rows_name_their_device(outcome):
     assert len({row["device"] for row in rows}) == 2
 
 
+@needs("g++")
 def test_a_lost_actors_work_is_redone_and_its_settings_restored(outcome):
     assert outcome["lost"]["was_killed"]
     assert [(row["time"], row["core_freq"]) for row in outcome["lost"]["rows"]] == [
@@ -52,10 +55,12 @@ def test_a_lost_actors_work_is_redone_and_its_settings_restored(outcome):
     assert outcome["lost"]["abandoned"] == []
 
 
+@needs("g++")
 def test_missing_devices_are_reported_at_once(outcome):
     assert "and 9 are needed" in outcome["too many"]
 
 
+@needs("g++")
 def test_missing_gpus_are_reported_at_once(outcome):
     pytest.importorskip("cupy")
     assert "no usable NVIDIA GPU" in outcome["no local gpu"]

@@ -4,7 +4,7 @@ import itertools
 from types import SimpleNamespace
 
 import pytest
-from support import c_tuning, stand_in
+from support import c_tuning, needs, stand_in
 
 from kernel_tuner_ext import tune_kernel
 from kernel_tuner_ext.caches import read_document
@@ -33,6 +33,7 @@ def scripted_sensor(first_readings, true_values):
     return Scripted()
 
 
+@needs("g++")
 def test_a_lucky_reading_does_not_stay_on_the_front():
     sensor = scripted_sensor([5.0, 3.0, 4.0, 9.0], [5.0, 6.0, 4.0, 9.0])
     options = {"observers": [sensor], "objectives": {"time": False, "nvml_energy": False}, "cache": "c.json"}
@@ -47,6 +48,7 @@ def test_a_lucky_reading_does_not_stay_on_the_front():
     )
 
 
+@needs("g++")
 def test_confirmation_goes_on_until_the_front_is_confirmed_and_spares_the_beaten_a_second_window(monkeypatch):
     monkeypatch.setattr("kernel_tuner_ext.tuning.confirmation._NEAR_NEIGHBOURS", 0)
     monkeypatch.setattr("kernel_tuner_ext.tuning.runner.LONG_WINDOW_S", 0.01)
@@ -56,6 +58,7 @@ def test_confirmation_goes_on_until_the_front_is_confirmed_and_spares_the_beaten
     assert rows[-1]["order"] == [*range(9), 0, *range(9)]
 
 
+@needs("g++")
 def test_confirmation_starts_no_window_that_would_pass_its_time_limit(monkeypatch):
     confirm, clock = PipelinedRunner.confirm_front, itertools.count(step=1.0)
 
@@ -69,6 +72,7 @@ def test_confirmation_starts_no_window_that_would_pass_its_time_limit(monkeypatc
     assert [row.get("confirmed") for row in rows] == [True, None, None]
 
 
+@needs("g++")
 def test_resuming_a_finished_run_confirms_no_further_neighbours(monkeypatch):
     monkeypatch.setattr("kernel_tuner_ext.tuning.confirmation._NEAR_NEIGHBOURS", 1)
 
@@ -99,6 +103,7 @@ def test_drift_is_written_beside_later_rows_and_widens_their_uncertainty():
     assert anchor.annotate((1,), row) == pytest.approx({"e": 2.0, "e_uncertainty": 0.2, "anchor_drift": 0.05})
 
 
+@needs("g++")
 def test_the_anchor_is_measured_again_in_mid_sweep():
     class Impatient:
         def tune(self, searchspace, runner, tuning_options):
@@ -111,6 +116,7 @@ def test_the_anchor_is_measured_again_in_mid_sweep():
     assert (rows[1]["order"], rows[1]["anchor_drift"]) == ([0, 0, 1], pytest.approx(0.02))
 
 
+@needs("g++")
 def test_kernels_whose_numbers_run_away_are_refused_and_the_rest_are_safe(tmp_path):
     body = "for (int i = 0; i < 64; i++) in[i] = x == 0 ? in[i] + 1 : x == 1 ? 2 * in[i] : x == 2 ? in[i] / 2 : in[i];"
     observer = EnergyObserver(hardware=stand_in(tmp_path))
@@ -119,6 +125,7 @@ def test_kernels_whose_numbers_run_away_are_refused_and_the_rest_are_safe(tmp_pa
     assert rows[0]["nvml_power"] == rows[3]["nvml_power"] == 400
 
 
+@needs("g++")
 def test_a_dropped_row_has_no_energy_and_breaks_no_metric(tmp_path):
     options = {
         "observers": [EnergyObserver(hardware=stand_in(tmp_path))],

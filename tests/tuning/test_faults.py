@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from kernel_tuner.util import CompilationFailedConfig, RuntimeFailedConfig
-from support import c_tuning, start_python, wait_until
+from support import c_tuning, needs, start_python, wait_until
 
 from kernel_tuner_ext import tune_kernel
 from kernel_tuner_ext.caches import read_document
@@ -45,6 +45,7 @@ def kinds(rows):
     return [row["error_reason"].partition(":")[0] if "__error__" in row else "ok" for row in rows]
 
 
+@needs("g++")
 def test_each_fault_of_a_c_function_costs_one_row(tmp_path):
     arguments = c_tuning(C_FAULTS, {"x": list(range(9))}, timeout=8, cache="c.json", drop_factor=None)
     rows, env = tune_kernel(**arguments)
@@ -67,6 +68,7 @@ def test_each_fault_of_an_opencl_kernel_costs_one_row():
     assert kinds(rows) == ["ok", "compile error", "wrong answer", "crash", "timeout", "ok"]
 
 
+@needs("g++")
 def test_running_out_of_memory_is_named():
     def verify(expected, result):
         return np.empty(1 << 50 if result[0][0] else 1, np.uint8).size
@@ -75,11 +77,13 @@ def test_running_out_of_memory_is_named():
     assert kinds(rows) == ["ok", "out of memory", "ok"]
 
 
+@needs("g++")
 def test_damage_that_shows_later_is_not_blamed_on_the_next_kernel():
     body = 'if (x == 0) setenv("DAMAGE", "1", 1); else if (getenv("DAMAGE")) abort();'
     assert kinds(tune_kernel(**c_tuning(body))[0]) == ["ok", "ok"]
 
 
+@needs("g++")
 def test_when_all_fail_alike_the_run_stops_with_the_whole_first_error(tmp_path):
     body = f"\n#error {'long ' * 200} the end\n"
     with pytest.raises(TuningError, match=r"(?s)All 16 configurations.*the end"):
@@ -88,6 +92,7 @@ def test_when_all_fail_alike_the_run_stops_with_the_whole_first_error(tmp_path):
     assert kinds(tune_kernel(**c_tuning(), cache="c.json")[0]) == ["ok", "ok"]
 
 
+@needs("g++")
 def test_a_sweep_that_begins_in_a_bad_corner_goes_on():
     rows, _ = tune_kernel(**c_tuning("\n#if x < 8\n#error small\n#endif\n", {"x": list(range(10))}))
     assert kinds(rows) == ["compile error"] * 8 + ["ok"] * 2
@@ -106,6 +111,7 @@ def reported(output):
     return [line.split("y=")[1].split(",")[0] for line in lines if "y=" in line and line.endswith("\n")]
 
 
+@needs("g++")
 def test_fifty_kills_lose_no_row_and_repeat_none(tmp_path):
     (tmp_path / "cupy.py").write_text("raise ImportError")  # the C backend would spend most of each start on it
     rng, seen, stored = random.Random(0), [], {}
@@ -125,6 +131,7 @@ def test_fifty_kills_lose_no_row_and_repeat_none(tmp_path):
     assert len(json.loads((tmp_path / "c.json").read_text())["cache"]) == 3000
 
 
+@needs("g++")
 def test_a_full_disk_keeps_the_finished_rows(tmp_path):
     def limit_file_size():
         resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000))
@@ -148,6 +155,7 @@ def is_running(pid):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+@needs("g++")
 def test_no_process_outlives_the_run(tmp_path, ending):
     body = 'system("echo $PPID $$ > started; mv started pids; exec sleep 600");'
     code = f"import support, kernel_tuner_ext; kernel_tuner_ext.tune_kernel(**support.c_tuning({body!r}))"

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from kernel_tuner.accuracy import AccuracyObserver
 from kernel_tuner.observers import BenchmarkObserver
-from support import c_tuning, stand_in, start_python
+from support import c_tuning, needs, stand_in, start_python
 
 from kernel_tuner_ext import tune_kernel
 from kernel_tuner_ext.errors import CacheError, InputError
@@ -29,6 +29,7 @@ def measured(rows):
     return [(row["x"], row["time"], row["speed"]) for row in rows]
 
 
+@needs("g++")
 def test_it_returns_what_stock_kernel_tuner_returns():
     def arguments():
         return c_tuning(
@@ -60,6 +61,7 @@ def test_opencl_with_positional_arguments_and_grid_divisors(capsys):
 
 
 @pytest.mark.parametrize("strategy", ["genetic_algorithm", "bayes_opt", "dual_annealing", "random_sample", "nsga2"])
+@needs("g++")
 def test_stock_strategies_run_within_their_budget(strategy):
     parameters = {"x": [0, 1], "y": list(range(30))}
     objectives = {"time": False, "y2": True} if strategy == "nsga2" else None
@@ -70,6 +72,7 @@ def test_stock_strategies_run_within_their_budget(strategy):
     assert env["best_config"]
 
 
+@needs("g++")
 def test_stock_observers_and_verify_functions_work():
     class Launches(BenchmarkObserver):
         def register_configuration(self, params):
@@ -91,6 +94,7 @@ def test_stock_observers_and_verify_functions_work():
     assert rows[2]["error_reason"].startswith("wrong answer")
 
 
+@needs("g++")
 def test_further_source_files_get_the_parameters(tmp_path):
     (tmp_path / "part.c").write_text("#define EXTRA (10 * x)\n")
     arguments = c_tuning("return EXTRA + 1;")
@@ -99,6 +103,7 @@ def test_further_source_files_get_the_parameters(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["part.c"]
 
 
+@needs("g++")
 def test_identical_sources_compile_once(tmp_path):
     compiler = tmp_path / "compiler"
     compiler.write_text(f'#!/bin/sh\necho "$1" >> {tmp_path}/calls\nexec g++ "$@"\n')
@@ -110,6 +115,7 @@ def test_identical_sources_compile_once(tmp_path):
     assert (tmp_path / "calls").read_text().split().count("-c") == 2
 
 
+@needs("g++")
 def test_a_hopeless_configuration_is_only_timed():
     arguments = c_tuning(tune_params={"x": [0, 4, 9]})
     assert [(row.get("dropped"), len(row["times"])) for row in tune_kernel(**arguments)[0]] == [
@@ -120,6 +126,7 @@ def test_a_hopeless_configuration_is_only_timed():
     assert not any("dropped" in row for row in tune_kernel(**arguments, drop_factor=None)[0])
 
 
+@needs("g++")
 def test_a_short_kernel_is_dropped_only_if_that_saves_time_and_it_stays_slow(tmp_path):
     body = "static int calls; return x == 2 || (x == 1 && ++calls <= 4) ? 0.02f : 0.002f;"
     arguments = c_tuning(body, {"x": [0, 1, 2]})
@@ -129,6 +136,7 @@ def test_a_short_kernel_is_dropped_only_if_that_saves_time_and_it_stays_slow(tmp
     assert rows[1]["time"] == pytest.approx(0.002)
 
 
+@needs("g++")
 def test_a_script_without_a_main_guard_runs_once(tmp_path):
     (tmp_path / "helper.py").write_text("def accept(expected, result): return True\n")
     code = """
@@ -148,6 +156,7 @@ def stored(path):
     return json.loads(path.read_text())
 
 
+@needs("g++")
 def test_new_values_extend_the_cache(tmp_path):
     tune_kernel(**c_tuning(), cache="c")
     before = stored(tmp_path / "c.json")["cache"]
@@ -158,6 +167,7 @@ def test_new_values_extend_the_cache(tmp_path):
     assert after["tune_params"]["x"] == [0, 1, 2]
 
 
+@needs("g++")
 def test_a_change_stops_the_resume_and_is_named(tmp_path):
     def arguments(body="", **changes):
         given = c_tuning(body, cache="c.json", **{"compiler_options": ["-I."], **changes})
@@ -183,6 +193,7 @@ def test_a_change_stops_the_resume_and_is_named(tmp_path):
     assert (tmp_path / "c.json").read_bytes() == before
 
 
+@needs("g++")
 def test_each_tuner_continues_the_cache_of_the_other(tmp_path):
     kernel_tuner.tune_kernel(**c_tuning(), cache="c.json")
     begun = stored(tmp_path / "c.json")["cache"]
@@ -193,6 +204,7 @@ def test_each_tuner_continues_the_cache_of_the_other(tmp_path):
     assert rows.items() > begun.items()
 
 
+@needs("g++")
 def test_a_budget_without_a_strategy_is_spent_by_the_surrogate():
     arguments = c_tuning(tune_params={"x": list(range(50))}, strategy_options={"max_fevals": 8})
     by_default, chosen = ([row["x"] for row in tune_kernel(**arguments, strategy=s)[0]] for s in (None, Surrogate()))

@@ -11,7 +11,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from support import ROOT
+from support import ROOT, needs
 
 import kernel_tuner_ext
 from kernel_tuner_ext.devices.powersensor import Emulator
@@ -109,6 +109,7 @@ def test_the_cache_is_named_as_the_paper_s():
 
 
 @pytest.mark.parametrize("is_ccglib", [False, True])
+@needs("g++")
 def test_the_job_with_a_host_function_in_place_of_the_gpu(is_ccglib, checkout, monkeypatch):
     real, host = kernel_tuner_ext.tune_kernel, {"lang": "C", "kernel_source": HOST_GEMM, "smem_args": None}
     monkeypatch.setattr(kernel_tuner_ext, "tune_kernel", lambda **given: real(**given | host, confirm=False))

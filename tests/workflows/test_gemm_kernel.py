@@ -3,13 +3,12 @@
 import ctypes
 import itertools
 import math
-import shutil
 import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import ROOT
+from support import ROOT, needs
 
 from kernel_tuner_ext.backends import NvrtcCompiler
 from kernel_tuner_ext.workflows.gemm.kernels import KERNEL_NAME, Target, own_kernel
@@ -41,7 +40,7 @@ def run_on_host(gemm, config, folder):
     return kernel["arguments"][0], product(a, b)
 
 
-@pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
+@needs("g++")
 @pytest.mark.parametrize(
     ("gemm", "config"),
     [
