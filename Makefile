@@ -39,7 +39,7 @@ $(VENV)/.installed: setup.cfg
 	  chmod +x $(BIN)/ld; }
 # PoCL's wheel cannot compile for CPUs that its LLVM does not know. There, Intel's runtime takes its place.
 	@if $(BIN)/python -c '$(BUILD_A_KERNEL)' 2>&1 | grep -q 'unknown target CPU'; then \
-	  echo "PoCL's wheel does not know this CPU. Installing Intel's OpenCL runtime (800 MB, under Intel's licence)." && \
+	  echo "PoCL's wheel does not know this CPU. Installing Intel's OpenCL runtime (850 MB, under Intel's licence)." && \
 	  $(BIN)/python -m pip install --quiet intel-opencl-rt intel-cmplr-lib-rt && \
 	  echo $(abspath $(VENV))/lib/libintelocl.so > "$$($(BIN)/python -c '$(PRINT_DRIVER_FOLDER)')/intel.icd" && \
 	  $(BIN)/python -m pip uninstall --quiet --yes pocl-binary-distribution; fi
