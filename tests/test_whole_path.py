@@ -1,14 +1,13 @@
 """From a log to an exported kernel, each command working on what the one before it wrote."""
 
 import json
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from support import ROOT, wait_until, write_log
+from support import ROOT, needs, wait_until, write_log
 
 from kernel_tuner_ext.caches import read_cache
 
@@ -75,7 +74,7 @@ def test_on_the_cpu():
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not (shutil.which("ncu") and shutil.which("nvcc")), reason="needs ncu and nvcc")
+@needs("ncu", "nvcc")
 def test_on_a_gpu_with_energy_and_counters():
     rows = tune_past_a_kill(ROOT / "sketches/conv2d.json", 30, "--observer", "ncu", "--ncu-preset", "basic")
     assert front_and_report(rows)["objectives"] == ["time", "nvml_energy"]

@@ -2,12 +2,12 @@
 
 import json
 import math
-import shutil
 import subprocess
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import needs
 
 from kernel_tuner_ext.analysis import find_picks, latex_table, objectives_of, pareto_front
 from kernel_tuner_ext.caches import read_cache
@@ -129,7 +129,7 @@ def test_a_pick_as_json(kte, make_cache, tmp_path):
     assert json.loads(kte("pareto", cache, "--pick", "least-energy")[1])["parameters"] == {"a": 0.5, "b": "x"}
 
 
-@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+@needs("cc")
 def test_a_header_compiles_and_keeps_names_as_text(kte, make_cache, awkward, tmp_path):
     row = {"tile": 4, "shift": -1, "fast": True, "type": "unsigned int", "a b": awkward, "time": 1}
     assert kte("pareto", make_cache([row], kernel_name=awkward), "-o", tmp_path / "p.h", "--prefix", "P_")[0] == 0
@@ -149,7 +149,7 @@ def test_latex_keeps_names_as_text(make_cache):
     ]
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+@needs("pdflatex")
 def test_latex_compiles(make_cache, awkward, tmp_path):
     rows = [{awkward: f"{awkward}{i}", f"{awkward}2": awkward, "time": 0.1 + i, "energy": 2 - i} for i in (0, 1)]
     table = latex_table(read_cache(make_cache(rows, emulated=[awkward])))

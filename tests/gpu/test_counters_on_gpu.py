@@ -1,7 +1,6 @@
 """ncu on a real GPU, with kernels whose counts and bounds are known by construction. No setting is changed."""
 
 import json
-import shutil
 import sys
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import kernel_tuner
 import numpy as np
 import pandas as pd
 import pytest
-from support import ROOT, run_script
+from support import ROOT, needs, run_script
 
 from kernel_tuner_ext import tune_kernel
 from kernel_tuner_ext.analysis.diagnosis import diagnose
@@ -21,7 +20,7 @@ from kernel_tuner_ext.observers import NcuObserver
 
 pytestmark = [
     pytest.mark.gpu,
-    pytest.mark.skipif(not shutil.which("ncu"), reason="needs ncu"),
+    needs("ncu"),
     pytest.mark.usefixtures("in_tmp_path"),
 ]
 

@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import shutil
 import subprocess
 
 import kernel_cases
@@ -11,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from kernel_cases import by_name, check, convolve, depthwise_nhwc, draw_schedule, inputs_of, max_pool, run_opencl
-from support import ROOT
+from support import ROOT, needs
 
 from kernel_tuner_ext.caches import read_document
 from kernel_tuner_ext.sketches import (
@@ -132,7 +131,7 @@ def test_simplified_division_is_exact(terms, constant, divisor, modulus):
     assert expected.max() <= simplified.maximum
 
 
-@pytest.mark.skipif(shutil.which("nvcc") is None, reason="needs nvcc")
+@needs("nvcc")
 def test_cuda_compiles_and_has_the_stated_shared_memory(tmp_path):
     rng = np.random.default_rng(0)
     workloads = [Sketch.from_workload(text).workload for text in ("matmul:24,16,40", "conv2d:1,9,9,8,4,3,3")]
