@@ -63,3 +63,12 @@ def kte(capsys):
 def in_tmp_path(tmp_path, monkeypatch):
     """Kernel Tuner compiles C in the current folder."""
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def without_cupy(tmp_path_factory, monkeypatch):
+    """Hides CuPy from new processes. Kernel Tuner's C backend imports it, which takes most of a worker's start."""
+    folder = tmp_path_factory.mktemp("without_cupy")
+    (folder / "cupy.py").write_text("raise ImportError")
+    monkeypatch.syspath_prepend(folder)  # workers take this process's path
+    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)

@@ -21,6 +21,8 @@ from kernel_tuner_ext.problem import Data, Kernel, Launch
 from kernel_tuner_ext.sketches import Sketch
 from kernel_tuner_ext.workflows.doctor import diagnose
 
+pytestmark = pytest.mark.usefixtures("without_cupy")
+
 
 def tune(values, observer, body="", **changes):
     return tune_kernel(**c_tuning(body, {"x": values}, observers=[observer], cache="c.json", **changes))[0]

@@ -20,7 +20,10 @@ from kernel_tuner_ext.workflows.doctor import diagnose
 from kernel_tuner_ext.workflows.sweeps import sweep_parameters
 from kernel_tuner_ext.workflows.tune_sketches import TuneOptions, tune_sketches
 
-pytestmark = [pytest.mark.usefixtures("in_tmp_path"), pytest.mark.filterwarnings("ignore:.*cannot read a lock back")]
+pytestmark = [
+    pytest.mark.usefixtures("in_tmp_path", "without_cupy"),
+    pytest.mark.filterwarnings("ignore:.*cannot read a lock back"),
+]
 
 DENIED, UNSUPPORTED, DEPRECATED = pynvml.NVML_ERROR_NO_PERMISSION, pynvml.NVML_ERROR_NOT_SUPPORTED, 26
 CLOCKS = {"x": [0, 1], "nvml_gr_clock": [990, 1980]}

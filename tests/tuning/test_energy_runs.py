@@ -14,7 +14,7 @@ from kernel_tuner_ext.tuning.anchor import Anchor
 from kernel_tuner_ext.tuning.confirmation import unconfirmed_candidates
 from kernel_tuner_ext.tuning.runner import PipelinedRunner
 
-pytestmark = pytest.mark.usefixtures("in_tmp_path")
+pytestmark = pytest.mark.usefixtures("in_tmp_path", "without_cupy")
 
 
 def scripted_sensor(first_readings, true_values):

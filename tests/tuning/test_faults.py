@@ -18,7 +18,7 @@ from kernel_tuner_ext import tune_kernel
 from kernel_tuner_ext.caches import read_document
 from kernel_tuner_ext.errors import TuningError
 
-pytestmark = pytest.mark.usefixtures("in_tmp_path")
+pytestmark = pytest.mark.usefixtures("in_tmp_path", "without_cupy")
 
 C_FAULTS = """
 #if x == 1
@@ -113,7 +113,6 @@ def reported(output):
 
 @needs("g++")
 def test_fifty_kills_lose_no_row_and_repeat_none(tmp_path):
-    (tmp_path / "cupy.py").write_text("raise ImportError")  # the C backend would spend most of each start on it
     rng, seen, stored = random.Random(0), [], {}
     for _ in range(50):
         run = start_python(SWEEP % 3000, tmp_path, stdout=subprocess.PIPE, env={**os.environ, "PYTHONUNBUFFERED": "1"})

@@ -17,7 +17,7 @@ from kernel_tuner_ext.errors import CacheError, InputError
 from kernel_tuner_ext.observers import EnergyObserver
 from kernel_tuner_ext.search import Surrogate
 
-pytestmark = pytest.mark.usefixtures("in_tmp_path")
+pytestmark = pytest.mark.usefixtures("in_tmp_path", "without_cupy")
 
 OPENCL = """__kernel void scale(__global float *out, __global const float *in, float by) {
     int i = get_global_id(0) * tile;
