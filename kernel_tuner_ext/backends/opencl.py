@@ -1,14 +1,25 @@
 """OpenCL devices, timed by their profiling events."""
 
+import ctypes
 import functools
 import warnings
 from collections.abc import Sequence
 from typing import Any
+from uuid import UUID
 
 import pyopencl as cl
 
 from kernel_tuner_ext.backends.base import Backend, Call, DeviceFacts, Replay
 from kernel_tuner_ext.errors import DeviceError
+
+_CL_DEVICE_UUID_KHR = 0x106A
+
+
+def device_uuid(device: cl.Device) -> str | None:
+    """What the extension `cl_khr_device_uuid` gives. PyOpenCL lacks the query, so its OpenCL library is called."""
+    get_info, found = ctypes.CDLL(cl._cl.__file__).clGetDeviceInfo, ctypes.create_string_buffer(16)
+    status = get_info(ctypes.c_void_p(device.int_ptr), _CL_DEVICE_UUID_KHR, ctypes.c_size_t(len(found)), found, None)
+    return None if status else str(UUID(bytes=found.raw))
 
 
 @functools.cache
@@ -46,15 +57,13 @@ class OpenCLBackend(Backend):
         }
         versions = {"platform": device.platform.version, "driver": device.driver_version}
         is_cpu = bool(device.type & cl.device_type.CPU)
-        return DeviceFacts(self.dev.name, is_cpu, None, self.pci_address, limits, versions)
+        return DeviceFacts(self.dev.name, is_cpu, self.uuid, None, limits, versions)
 
     @property
-    def pci_address(self) -> str | None:
+    def uuid(self) -> str | None:
+        """Only an NVIDIA GPU's, for NVML. NVIDIA's own queries for the PCI address are undocumented."""
         device = self.dev.ctx.devices[0]
-        if "cl_nv_device_attribute_query" not in device.extensions:
-            return None
-        domain = getattr(device, "pci_domain_id_nv", 0)
-        return f"{domain:08x}:{device.pci_bus_id_nv:02x}:{device.pci_slot_id_nv >> 3:02x}.{device.pci_slot_id_nv & 7}"
+        return device_uuid(device) if "cl_nv_device_attribute_query" in device.extensions else None
 
     def replay(self, calls: Sequence[Call], arguments: Sequence[Any]) -> Replay:
         return _QueueReplay(self, calls, arguments)

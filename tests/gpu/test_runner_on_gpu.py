@@ -90,6 +90,24 @@ def test_a_uuid_that_cupy_cuts_short_still_leads_nvml_to_the_gpu(monkeypatch):
     assert observer.nvml.uuid == f"GPU-{env['uuid']}"
 
 
+def test_a_kernel_takes_the_same_energy_through_opencl():
+    cl = pytest.importorskip("pyopencl")
+    platform = next((number for number, each in enumerate(cl.get_platforms()) if "NVIDIA" in each.name), None)
+    if platform is None:
+        pytest.skip("needs NVIDIA's OpenCL driver")
+    values = np.random.default_rng(0).random(64 * SIZE, np.float32)  # so many that launches cost nothing
+
+    def row(source, **options):
+        given = ("scale", source, len(values), [np.zeros_like(values), values], {"block_size_x": [256]})
+        return tune_kernel(*given, answer=[3 * values, None], observers=[EnergyObserver()], quiet=True, **options)[0][0]
+
+    body = "scale({0} float *out, {0} float *in) {{ const int i = {1}; out[i] = 3 * in[i]; }}"
+    cuda = row("__global__ void " + body.format("", "blockIdx.x * blockDim.x + threadIdx.x"))
+    opencl = row("__kernel void " + body.format("__global", "get_global_id(0)"), platform=platform)
+    assert opencl["time"] == pytest.approx(cuda["time"], rel=0.1)
+    assert opencl["nvml_energy"] == pytest.approx(cuda["nvml_energy"], rel=0.1)
+
+
 def test_the_doctor_finds_the_sensor_and_respects_read_only():
     findings = {finding.topic: finding for finding in diagnose()}
     assert findings["GPU 0 energy"].available
