@@ -3,6 +3,7 @@
 import bisect
 import itertools
 import math
+import sys
 import threading
 import time
 from collections import deque
@@ -11,6 +12,9 @@ from types import TracebackType
 from kernel_tuner_ext.backends.base import Replay
 
 _BATCHES_PER_STIR = 3
+# A thread that launches short kernels from Python never waits. It lets go of the GIL for an instant after each batch,
+# which restarts the others' wait for a turn. So they get one only if the switch interval is shorter than a batch.
+_SWITCH_INTERVAL_S = 0.0002
 
 
 class Load:
@@ -31,11 +35,15 @@ class Load:
 
     def __enter__(self) -> "Load":
         self._began, self.began_epoch_s = time.perf_counter(), time.time()
+        self._usual_switch_interval_s = sys.getswitchinterval()
+        if not self.replay.hides_launch_cost:
+            sys.setswitchinterval(_SWITCH_INTERVAL_S)
         self._thread.start()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
         self._stop.set()
+        sys.setswitchinterval(self._usual_switch_interval_s)
         self._thread.join()
         if error is None:
             self.check()

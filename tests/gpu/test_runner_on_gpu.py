@@ -8,6 +8,7 @@ from kernel_tuner.observers.register import RegisterObserver
 
 from kernel_tuner_ext import tune_kernel
 from kernel_tuner_ext.observers import ClockObserver, EnergyObserver
+from kernel_tuner_ext.observers.window import THROTTLED_WINDOW_S
 from kernel_tuner_ext.workflows.doctor import diagnose
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("in_tmp_path")]
@@ -90,22 +91,31 @@ def test_a_uuid_that_cupy_cuts_short_still_leads_nvml_to_the_gpu(monkeypatch):
     assert observer.nvml.uuid == f"GPU-{env['uuid']}"
 
 
-def test_a_kernel_takes_the_same_energy_through_opencl():
-    cl = pytest.importorskip("pyopencl")
-    platform = next((number for number, each in enumerate(cl.get_platforms()) if "NVIDIA" in each.name), None)
-    if platform is None:
-        pytest.skip("needs NVIDIA's OpenCL driver")
-    values = np.random.default_rng(0).random(64 * SIZE, np.float32)  # so many that launches cost nothing
+def triple(size, lang):
+    """The row of a kernel that is the same in CUDA and in OpenCL."""
+    source, platform = "__global__ void k(float *a, float *b) { int i = blockIdx.x * 256 + threadIdx.x;", 0
+    if lang == "opencl":
+        source = "__kernel void k(__global float *a, __global float *b) { int i = get_global_id(0);"
+        names = [each.name for each in pytest.importorskip("pyopencl").get_platforms()]
+        if "NVIDIA CUDA" not in names:
+            pytest.skip("needs NVIDIA's OpenCL driver")
+        platform = names.index("NVIDIA CUDA")
+    values = np.random.default_rng(0).random(size, np.float32)
+    given = ("k", source + "a[i] = 3 * b[i]; }", size, [np.zeros_like(values), values], {"block_size_x": [256]})
+    options = {"answer": [3 * values, None], "observers": [EnergyObserver()], "confirm": False, "quiet": True}
+    return tune_kernel(*given, platform=platform, **options)[0][0]
 
-    def row(source, **options):
-        given = ("scale", source, len(values), [np.zeros_like(values), values], {"block_size_x": [256]})
-        return tune_kernel(*given, answer=[3 * values, None], observers=[EnergyObserver()], quiet=True, **options)[0][0]
 
-    body = "scale({0} float *out, {0} float *in) {{ const int i = {1}; out[i] = 3 * in[i]; }}"
-    cuda = row("__global__ void " + body.format("", "blockIdx.x * blockDim.x + threadIdx.x"))
-    opencl = row("__kernel void " + body.format("__global", "get_global_id(0)"), platform=platform)
+def test_a_long_kernel_takes_the_same_energy_through_opencl():
+    opencl, cuda = triple(64 * SIZE, "opencl"), triple(64 * SIZE, "cuda")
     assert opencl["time"] == pytest.approx(cuda["time"], rel=0.1)
     assert opencl["nvml_energy"] == pytest.approx(cuda["nvml_energy"], rel=0.1)
+
+
+def test_the_window_of_a_short_opencl_kernel_ends_when_it_has_enough_readings():
+    row = triple(SIZE, "opencl")
+    assert row["nvml_energy"] > 0
+    assert row["energy_window"] < 1000 * THROTTLED_WINDOW_S
 
 
 def test_the_doctor_finds_the_sensor_and_respects_read_only():
