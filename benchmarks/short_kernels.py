@@ -22,8 +22,9 @@ from replay import replay
 
 from kernel_tuner_ext.backends import DeviceSpec
 from kernel_tuner_ext.compiler.reference import random_data
-from kernel_tuner_ext.core import Kernel
 from kernel_tuner_ext.observers import EnergyObserver
+from kernel_tuner_ext.runtime.kernel import LoadedKernel
+from kernel_tuner_ext.runtime.target import Recipe
 from kernel_tuner_ext.search import make_strategy
 from kernel_tuner_ext.sketches import Sketch
 from kernel_tuner_ext.tuning import DevicePool, SearchConfig, tune
@@ -50,10 +51,11 @@ def measured_rows(budget: int) -> Iterator[tuple[Sketch, dict[str, Any]]]:
                     yield sketch, row
 
 
-def compiled(kernel: Kernel) -> Any:
-    function = cp.RawKernel(kernel.source, kernel.launches[0].name)
-    function.max_dynamic_shared_size_bytes = kernel.launches[0].dynamic_shared_bytes
-    return function
+def loaded(sketch: Sketch, row: dict[str, Any]) -> LoadedKernel:
+    """The row's kernel as `kte.load` gives it. A first call compiles it."""
+    kernel = LoadedKernel(sketch.task.title, sketch.kernel(row), Recipe(sketch.interface, "CUPY"), row)
+    kernel(*map(cp.asarray, random_data(sketch.workload).arguments))
+    return kernel
 
 
 def main() -> None:
@@ -66,16 +68,15 @@ def main() -> None:
     rows = list(measured_rows(given.budget))
     rows = random.Random(0).sample(rows, min(given.rows, len(rows)))
     print(f"{len(rows)} rows after {time.monotonic() - start:.0f} s", flush=True)
-    kernels = [sketch.kernel(row) for sketch, row in rows]
     with ThreadPoolExecutor() as threads:
-        functions = list(threads.map(compiled, kernels))
+        kernels = list(threads.map(loaded, *zip(*rows, strict=True)))
     results = []
-    for (sketch, row), kernel, function in zip(rows, kernels, functions, strict=True):
-        (launch,), arguments = kernel.launches, tuple(map(cp.asarray, random_data(sketch.workload).arguments))
+    for (sketch, row), kernel in zip(rows, kernels, strict=True):
+        arguments = tuple(map(cp.asarray, random_data(sketch.workload).arguments))
 
-        def queue(function: Any = function, launch: Any = launch, arguments: Any = arguments) -> None:
+        def queue(kernel: LoadedKernel = kernel, arguments: Any = arguments) -> None:
             for _ in range(GRAPH_LAUNCHES):
-                function(launch.grid, launch.block, arguments, shared_mem=launch.dynamic_shared_bytes)
+                kernel(*arguments)
 
         ms, watts = replay(queue, given.seconds)
         own = {key: row[key] for key in ("time", "nvml_energy", "nvml_energy_uncertainty")}

@@ -165,6 +165,8 @@ inline void ptx_cp_async_cg_shared_global(unsigned to, const void* from, int byt
   CHECK(bytes == 16, "cp.async.cg copies 16 bytes");
   ptx_cp_async_ca_shared_global(to, from, bytes, zero);
 }
+inline void ptx_griddepcontrol_wait() {}
+inline void ptx_griddepcontrol_launch_dependents() {}
 inline void ptx_cp_async_commit_group() { self().groups++; }
 inline void ptx_cp_async_wait_group(int pending) {
   for (Thread& own = self(); own.arrived < own.issued; own.arrived++) {

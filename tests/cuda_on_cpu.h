@@ -84,6 +84,15 @@ auto launcher(void (*kernel)(Arguments...), int blocks, int threads, int, cudaSt
   };
 }
 
+#define CUDART_VERSION 13000
+struct cudaFuncAttributes { int ptxVersion = 90; };
+struct cudaLaunchAttribute { int id; struct { int programmaticStreamSerializationAllowed; } val; };
+struct cudaLaunchConfig_t { unsigned blocks, threads; size_t bytes; cudaStream_t stream; cudaLaunchAttribute* attributes; unsigned count; };
+constexpr int cudaLaunchAttributeProgrammaticStreamSerialization = 6;
+int cudaLaunchKernelEx(const cudaLaunchConfig_t* config, auto kernel, auto... arguments) {
+  return launcher(kernel, config->blocks, config->threads, config->bytes, config->stream)(arguments...), 0;
+}
+
 template <class T> int cudaMalloc(T** buffer, size_t bytes) { return *buffer = (T*)std::malloc(bytes), 0; }
 inline int cudaMemset(void* to, int byte, size_t bytes) { return std::memset(to, byte, bytes), 0; }
 inline int cudaMemcpy(void* to, const void* from, size_t bytes, int) { return std::memcpy(to, from, bytes), 0; }
@@ -101,6 +110,6 @@ inline int cudaEventElapsedTime(float* ms, cudaEvent_t start, cudaEvent_t stop) 
 }
 inline const char* cudaGetErrorString(int) { return "an error"; }
 inline const auto succeed = [](auto...) { return 0; };
-inline const auto cudaGetLastError = succeed, cudaGetDeviceProperties = succeed, cudaFree = succeed,
+inline const auto cudaGetLastError = succeed, cudaGetDeviceProperties = succeed, cudaFree = succeed, cudaFuncGetAttributes = succeed,
                   cudaStreamCreate = succeed, cudaStreamDestroy = succeed, cudaEventSynchronize = succeed,
                   cudaEventDestroy = succeed, cudaGraphDestroy = succeed, cudaGraphExecDestroy = succeed;

@@ -21,7 +21,7 @@ H100 = DeviceInfo.of_architecture(
 )
 EPILOGUES = ("", "", ",bias", ",bias,relu", ",bias,gelu", ",residual,relu6", ",scale=0.125,silu", ",bias,residual")
 
-USUAL = {"pack": 0, "split_k": 0, "stages": 3, "raster": 1, "tile_m": 64, "tile_n": 32}
+USUAL = {"pack": 0, "split_k": 0, "stages": 3, "raster": 1, "early_trigger": 1, "tile_m": 64, "tile_n": 32}
 MMA = USUAL | {"structure": "mma", "tile_k": 32, "warps_m": 2, "warps_n": 1, "warps_k": 1, "cluster_k": 0, "k_order": 0}
 WGMMA = USUAL | {"structure": "wgmma", "consumers": 1, "cluster_m": 1, "cluster_n": 1, "tma_store": 0}
 WGMMA |= {"min_blocks": 1, "multiprocessors": 2}

@@ -12,7 +12,7 @@ class StandInDriver:
 
     def __init__(self, count, capability=90, shared_limit=227 << 10):
         self.launches, self.stack, self.functions, self.limits, self.copies, self.maps = [], [], [], {}, [], {}
-        self.images = []
+        self.images, self.overlapped = [], []
 
         def put(pointer, value):
             pointer[0] = value
@@ -22,8 +22,10 @@ class StandInDriver:
             self.functions.append(name.decode())
             out[0] = MODULE + len(self.functions)
 
-        def launch(function, *rest):
-            *sizes, stream, parameters, extra = rest
+        def launch(config, function, parameters, extra):
+            sizes, stream = (c_uint * 7).from_address(config), c_void_p.from_address(config + 32).value
+            attribute = (c_int * 3).from_address(c_void_p.from_address(config + 40).value)
+            self.overlapped.append(c_uint.from_address(config + 48).value == 1 and attribute[::2] == [6, 1])
             if self.stack[-1:] != [CONTEXT] or extra or sizes[6] > self.limits.get(function, 48 << 10):
                 return 1
             name = self.functions[function - MODULE - 1]
@@ -64,7 +66,8 @@ class StandInDriver:
             ),
             "cuStreamSynchronize": ([c_void_p], lambda stream: None),
             "cuFuncSetAttribute": ([c_void_p, c_int, c_int], set_limit),
-            "cuLaunchKernel": ([c_void_p, *[c_uint] * 7, c_void_p, POINTERS, c_void_p], launch),
+            "cuFuncGetAttribute": ([INTS, c_int, c_void_p], lambda out, key, _: put(out, {5: capability}[key])),
+            "cuLaunchKernelEx": ([c_void_p, c_void_p, POINTERS, c_void_p], launch),
             "cuTensorMapEncodeTiled": ([POINTERS, c_int, c_uint, c_void_p], encode),
             "cuGetErrorName": ([c_int, POINTER(c_char_p)], lambda status, out: put(out, b"CUDA_ERROR_INVALID_VALUE")),
         }.items():

@@ -1,5 +1,6 @@
 """NVIDIA GPUs through CuPy: binaries from NVRTC, checks on the device, and timing by CUDA-graph replay."""
 
+import ctypes
 import dataclasses
 import random
 from collections.abc import Callable, Sequence
@@ -9,6 +10,7 @@ from typing import Any
 import cupy as cp
 import numpy as np
 
+from kernel_tuner_ext.backends import driver
 from kernel_tuner_ext.backends.base import Backend, Buffer, Function, KernelRunnable, raw
 from kernel_tuner_ext.backends.cuda_device import SETTLING_STREAMS, UNSETTLED_GAIN_MS, read_device
 from kernel_tuner_ext.backends.cuda_kernels import OwnKernels
@@ -79,16 +81,16 @@ class CupyBackend(Backend):
         return _functions(NvrtcCompiler().compile(source, names, [self._target]), names)
 
     def activate(self, runnable: KernelRunnable, data: Data, params: Params) -> None:
-        driver, first = cp.cuda.driver, runnable.functions[0]
+        binding, first = cp.cuda.driver, runnable.functions[0]
         # A function may be launched several times, so its limit is set from the smallest need upwards.
         needs = sorted(zip(runnable.launches, runnable.functions, strict=True), key=lambda x: x[0].dynamic_shared_bytes)
         for launch, function in needs:
             if launch.dynamic_shared_bytes:
-                limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-                driver.funcSetAttribute(function.ptr, limit, launch.dynamic_shared_bytes)
+                limit = binding.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                binding.funcSetAttribute(function.ptr, limit, launch.dynamic_shared_bytes)
         # Kernel Tuner's observers look for these on its backend.
         self.dev.func, self.dev.smem_size = first, runnable.launches[0].dynamic_shared_bytes
-        self.dev.num_regs = driver.funcGetAttribute(driver.CU_FUNC_ATTRIBUTE_NUM_REGS, first.ptr)
+        self.dev.num_regs = binding.funcGetAttribute(binding.CU_FUNC_ATTRIBUTE_NUM_REGS, first.ptr)
         for name, values in (data.constants or {}).items():
             array, address = np.ascontiguousarray(values), first.module.get_global_var(name)
             cp.cuda.runtime.memcpy(address, array.ctypes.data, array.nbytes, cp.cuda.runtime.memcpyHostToDevice)
@@ -97,7 +99,10 @@ class CupyBackend(Backend):
     def launch(self, function: Function, launch: Launch, arguments: Arguments, stream: Stream) -> None:
         if launch.tensor_maps:
             arguments = (*arguments, *(encode(each, arguments[each.argument].data.ptr) for each in launch.tensor_maps))
-        function(launch.grid, launch.block, tuple(arguments), stream=stream, shared_mem=launch.dynamic_shared_bytes)
+        if launch.overlaps:
+            _launch_overlapping(function, launch, arguments, stream)
+        else:
+            function(launch.grid, launch.block, tuple(arguments), stream=stream, shared_mem=launch.dynamic_shared_bytes)
 
     def timer(self, runnable: Runnable, arguments: Arguments) -> Timer:
         return _CupyTimer(self, runnable, arguments)
@@ -140,6 +145,14 @@ class CupyBackend(Backend):
         if (are_close := self.kernels.are_close(argument, like.dtype, expected, atol, rtol)) is not None:
             return are_close
         return super().matches(argument, like, cp.asnumpy(expected, order="A"), atol, rtol)
+
+
+def _launch_overlapping(function: Function, launch: Launch, arguments: Arguments, stream: Stream) -> None:
+    """CuPy takes no launch attributes."""
+    values = [np.array(x.data.ptr, np.uint64) if isinstance(x, cp.ndarray) else np.asarray(x) for x in arguments]
+    parameters = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
+    config = driver.LaunchConfig.of(function.ptr, launch, (stream or cp.cuda.get_current_stream()).ptr)
+    driver.call("cuLaunchKernelEx", ctypes.byref(config), ctypes.c_void_p(function.ptr), parameters, None)
 
 
 def _functions(binary: Binary, names: Sequence[str]) -> list[Function]:

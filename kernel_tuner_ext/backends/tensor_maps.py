@@ -58,7 +58,6 @@ def encode(tensor_map: TensorMap, address: int) -> np.ndarray:
         _L2_PROMOTION_128_BYTES,
         _FILL_WITH_ZEROS,
     )
-    driver.call("cuDriverGetVersion", ctypes.byref(version := ctypes.c_int()))
-    if version.value <= LAST_FAULTY_DRIVER and tensor_map.tensor_bytes < SMALL_TENSOR_BYTES:
+    if driver.version() <= LAST_FAULTY_DRIVER and tensor_map.tensor_bytes < SMALL_TENSOR_BYTES:
         encoded.view(np.uint64)[1] &= ~np.uint64(FAULTY_BIT)
     return encoded.view([("opaque", np.uint64, _MAP_BYTES // 8)])

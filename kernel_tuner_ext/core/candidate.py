@@ -75,6 +75,7 @@ class Launch:
         arguments: The positions of its arguments among the problem's, which the kernel's workspaces follow. By
             default it gets them all.
         tensor_maps: Further arguments after those, of 128 bytes each, which are encoded anew for each launch.
+        overlaps: Whether it may be a programmatic dependent launch, as it waits for the launch before it by itself.
     """
 
     name: str
@@ -83,6 +84,7 @@ class Launch:
     dynamic_shared_bytes: int = 0
     arguments: tuple[int, ...] | None = None
     tensor_maps: tuple[TensorMap, ...] = ()
+    overlaps: bool = False
 
 
 @dataclass(frozen=True)
@@ -202,7 +204,8 @@ class Kernel(Candidate):
         sizes = (f"{launch.grid} {launch.block} {launch.dynamic_shared_bytes}" for launch in self.launches)
         bindings = ([launch.arguments for launch in self.launches], self.workspace_bytes)
         maps = [[dataclasses.astuple(each) for each in launch.tensor_maps] for launch in self.launches]
-        return digest_of(self.build_digest, *sizes, *(str(part) for part in (*bindings, maps) if any(part)))
+        parts = (*bindings, maps, [launch.overlaps for launch in self.launches])
+        return digest_of(self.build_digest, *sizes, *(str(part) for part in parts if any(part)))
 
     @property
     def compile_effort(self) -> int:

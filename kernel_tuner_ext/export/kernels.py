@@ -139,4 +139,5 @@ def _describe(chosen: _Chosen, language: str) -> dict[str, Any]:
 def _describe_launch(launch: Launch, names: list[str]) -> dict[str, Any]:
     described, own = dataclasses.asdict(launch), [names[n] for n in launch.arguments or range(len(names))]
     maps = [each | {"argument": own[each["argument"]]} for each in described.pop("tensor_maps")]
-    return described | {"arguments": own} | ({"tensor_maps": maps} if maps else {})
+    optional = {"tensor_maps": maps, "overlaps": described.pop("overlaps")}
+    return described | {"arguments": own} | {name: value for name, value in optional.items() if value}

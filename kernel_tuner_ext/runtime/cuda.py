@@ -47,7 +47,7 @@ class CudaTarget(Target):
 
     @property
     def identity(self) -> str:
-        return f"sm_{self._capability} {_get(c_int, 'cuDriverGetVersion').value}"
+        return f"sm_{self._capability} {driver.version()}"
 
     def _build(self, kernel: Kernel) -> Binary:
         if kernel.architecture not in (None, f"sm_{self._capability}a"):
@@ -90,8 +90,8 @@ class CudaTarget(Target):
                 driver.call("cuModuleGetGlobal_v2", byref(address := c_uint64()), None, module, name.encode())
                 driver.call("cuMemcpyHtoD_v2", address, c_void_p(values.ctypes.data), c_size_t(values.nbytes))
                 driver.call("cuStreamSynchronize", None)  # the copy may still be on its way
-        count = len(self.recipe.interface.arguments) + len(kernel.workspace_bytes)
-        return _Launches(self._context, functions, kernel.launches, count)
+            count = len(self.recipe.interface.arguments) + len(kernel.workspace_bytes)
+            return _Launches(self._context, functions, kernel.launches, count)
 
 
 class _Launches(Runnable):
@@ -111,9 +111,8 @@ class _Launches(Runnable):
                 (place, own[each.argument], functools.lru_cache(_KEPT_MAPS)(functools.partial(_encoded, each)))
                 for place, each in enumerate(launch.tensor_maps, len(own))
             ]
-            self._launches.append(
-                ((function, *launch.grid, *launch.block, launch.dynamic_shared_bytes), parameters, maps)
-            )
+            config = driver.LaunchConfig.of(function.value, launch)
+            self._launches.append((config, byref(config), function, parameters, maps))
 
     def __call__(self, arguments: Arguments, stream: Stream) -> None:
         library = self._library
@@ -123,10 +122,11 @@ class _Launches(Runnable):
             if is_other := self._current.value != self._context.value:  # another GPU's, or none in a new thread
                 driver.call("cuCtxPushCurrent_v2", self._context)
             try:
-                for head, parameters, maps in self._launches:
+                for config, pointer, function, parameters, maps in self._launches:
                     for place, position, encoded in maps:
                         parameters[place] = encoded(arguments[position])[0]
-                    if status := library.cuLaunchKernel(*head, c_void_p(stream), parameters, None):
+                    config.stream = stream
+                    if status := library.cuLaunchKernelEx(pointer, function, parameters, None):
                         raise DeviceError(f"The kernel cannot be launched: {driver.error_name(status)}.")
             finally:
                 if is_other:

@@ -159,4 +159,4 @@ def test_nvrtc_compiles_and_copies_asynchronously_where_it_can(architecture):
         assert NvrtcCompiler().compile(kernel.source, names, [f"-arch=sm_{architecture}"]).error is None
         ptx = NvrtcCompiler().compile(kernel.source, names, [f"-arch=compute_{architecture}"]).code.decode()
         assert ("cp.async" in ptx) == (schedule is SPLIT and architecture >= 80)
-        assert (".minnctapersm 2" if schedule is SPLIT else "ld.global.nc.v4") in ptx
+        assert re.search(r"\.minnctapersm 2" if schedule is SPLIT else r"ld\.global(\.nc)?\.v4", ptx)

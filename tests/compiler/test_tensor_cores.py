@@ -6,7 +6,7 @@ import re
 
 import pytest
 from emulator import EmulationError, emulator
-from random_points import H100, MMA, PATHS, WGMMA, assert_right, contraction, draw_point
+from random_points import H100, MMA, PATHS, WGMMA, assert_right, contraction, draw_point, memory_bound
 from support import needs
 
 from kernel_tuner_ext.compiler import WorkloadSpace, analyse, generate, schedule_from_params
@@ -174,3 +174,25 @@ def test_a_networks_layer_with_a_folded_norm_is_right(template):
     space = WorkloadSpace(fused(with_dtype(convolution(node, channels_last=True), "float16"), steps).workload, H100)
     schedule = next(each for each in map(space.schedule, space.initial_configs) if each.template == template)
     assert_right(schedule.workload, emulated(schedule))
+
+
+def test_a_space_with_only_mma_names_it():
+    problem = Sketch.from_workload("matmul:64,64,64,float16").problem("cuda", A100)
+    assert list(problem.space.parts) == ["mma"]
+    assert "mma.sync" in problem.candidate_of(problem.space.initial_configs[0]).source
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(16))
+def test_an_overlapping_launch_waits_before_it_touches_memory(seed):
+    pytest.importorskip("cuda.pathfinder")
+    from kernel_tuner_ext.backends.nvrtc import NvrtcCompiler
+
+    kernel = generate(draw_point(seed, H100, [contraction, memory_bound], ["float32", "float16"])[1])
+    target = (kernel.architecture or "sm_90").replace("sm", "compute")
+    ptx = NvrtcCompiler().compile(kernel.source, kernel.function_names, [f"-arch={target}"]).code.decode()
+    for launch in kernel.launches:
+        body = ptx.partition(f".entry {launch.name}(")[2].partition(".entry")[0]
+        before, waits, after = body.partition("griddepcontrol.wait")
+        assert bool(waits) == launch.overlaps
+        assert not waits or not (re.search(r"(ld|st|shared)\.global", before) or "ld.global.nc" in after)

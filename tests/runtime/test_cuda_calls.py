@@ -80,6 +80,14 @@ def test_launches_get_their_arguments_workspaces_and_the_callers_stream(stand_in
     assert len(workspaces - {0}) == 1 and len(cuda.launches) == 2
 
 
+@pytest.mark.parametrize(("capability", "overlaps"), [(90, True), (80, False)])
+def test_a_launch_overlaps_only_where_the_kernel_waits(stand_in, capability, overlaps):
+    loaded = generated("matmul:64,64,64,float16", "mma", lambda kernel: "__cluster_dims__" not in kernel.source)
+    cuda = stand_in(loaded.kernel, 3 + len(loaded.kernel.workspace_bytes), capability=capability)
+    loaded(on_gpu((64, 64), "e"), on_gpu((64, 64), "e"))
+    assert set(cuda.overlapped) == {overlaps}
+
+
 def test_tensor_maps_follow_each_calls_addresses(stand_in):
     loaded = generated("matmul:256,256,256,float16", "wgmma", lambda kernel: not kernel.workspace_bytes)
     cuda, (launch,) = stand_in(loaded.kernel, 3), loaded.kernel.launches

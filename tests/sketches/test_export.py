@@ -18,6 +18,7 @@ from kernel_tuner_ext.compiler.templates.elementwise import ElementwiseSchedule
 from kernel_tuner_ext.export.standalone import project_files
 from kernel_tuner_ext.outputs import write_outputs
 from kernel_tuner_ext.sketches import Sketch, load_sketches
+from kernel_tuner_ext.sketches.tuned import TunedCache
 
 CACHE, LOG = ROOT / "caches/conv2d_h100.json.gz", ROOT / "sketches/conv2d.json"
 
@@ -145,11 +146,12 @@ def test_a_record_is_explained(kte):
 
 def test_exporting_other_code_than_was_measured_gives_a_warning(kte, tmp_path):
     cache = ROOT / "caches/conv2d_56_counters_h200.json.gz"
-    assert "warning" not in kte("export", cache, "-o", tmp_path)[2]
-    text = gzip.decompress(cache.read_bytes()).decode()
-    (tmp_path / "old.json").write_text(text.replace('"kernel_digest": "', '"kernel_digest": "0'))
-    status, _, errors = kte("export", tmp_path / "old.json", "-o", tmp_path)
-    assert (status, "measured with other code" in errors) == (0, True)
+    tuned, text = TunedCache(cache), gzip.decompress(cache.read_bytes()).decode()
+    best = tuned.row(tuned.ranked("time")[0])
+    for digest, warns in ((tuned.sketch.kernel(best).digest, False), ("0", True)):
+        (tmp_path / "cache.json").write_text(text.replace(best["kernel_digest"], digest))
+        status, _, errors = kte("export", tmp_path / "cache.json", "-o", tmp_path)
+        assert (status, "measured with other code" in errors) == (0, warns)
 
 
 @pytest.mark.slow

@@ -1,8 +1,9 @@
 """What the kernels of all templates share: the function around the body, indices, and the epilogue."""
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 
-from kernel_tuner_ext.compiler.emit import elements
+from kernel_tuner_ext.compiler.emit import elements, overlap
 from kernel_tuner_ext.compiler.emit.indexing import Linear, flatten, total
 from kernel_tuner_ext.compiler.emit.languages import Language
 from kernel_tuner_ext.compiler.emit.statements import Statement, render
@@ -30,20 +31,27 @@ def assemble(
     """
     blocks = f", {min_blocks}" if min_blocks else ""
     name = f"__cluster_dims__({cluster}, 1, 1) {launch.name}" if cluster > 1 else launch.name
+    launch = dataclasses.replace(launch, overlaps=launch.overlaps and language.name == "cuda")
+    if launch.overlaps and overlap.WAIT not in body:
+        body = [overlap.WAIT, *body]
     lines = [
         language.function.format(threads=launch.block[0], blocks=blocks, name=name) + "(",
-        "    " + ",\n    ".join(parameters(workload, language, has_partials)) + ") {",
+        "    " + ",\n    ".join(parameters(workload, language, has_partials, launch.overlaps)) + ") {",
         *(f"  {line}" for line in render(body, unroll)),
         "}\n",
     ]
     return Kernel(elements.definitions(workload, language) + functions + "\n".join(lines), (launch,))
 
 
-def parameters(workload: Workload, language: Language, has_partials: bool = False) -> list[str]:
+def parameters(workload: Workload, language: Language, has_partials: bool, overlaps: bool) -> list[str]:
     """The declarations of the inputs and the output, each as `<name>_global`."""
-    forms = [*((language.input, tensor) for tensor in workload.inputs), (language.output, workload.output)]
-    declared = [form.format(type=elements.element_type(tensor), name=f"{tensor.name}_global") for form, tensor in forms]
-    return declared + [language.output.format(type="float", name=PARTIALS)] * has_partials
+
+    def declared(form: str, kind: str, name: str, *, is_read: bool) -> str:
+        return (form.replace(" __restrict__", "") if overlaps and is_read else form).format(type=kind, name=name)
+
+    tensors = [*((language.input, x, True) for x in workload.inputs), (language.output, workload.output, False)]
+    own = [declared(form, elements.element_type(x), f"{x.name}_global", is_read=read) for form, x, read in tensors]
+    return own + [declared(language.output, "float", PARTIALS, is_read=True)] * has_partials
 
 
 def read_names(reads: Sequence[Read]) -> list[str]:
@@ -52,9 +60,11 @@ def read_names(reads: Sequence[Read]) -> list[str]:
     return [f"_{n}_{name}" if name in names[:n] else name for n, name in enumerate(names)]
 
 
-def linear_launch(workload: Workload, blocks: int, threads: int, dynamic_shared_bytes: int = 0) -> Launch:
+def linear_launch(
+    workload: Workload, blocks: int, threads: int, dynamic_shared_bytes: int = 0, *, overlaps: bool = False
+) -> Launch:
     """A launch of the workload's kernel whose blocks and threads are numbered in one dimension."""
-    return Launch(workload.kernel_name, (blocks, 1, 1), (threads, 1, 1), dynamic_shared_bytes)
+    return Launch(workload.kernel_name, (blocks, 1, 1), (threads, 1, 1), dynamic_shared_bytes, overlaps=overlaps)
 
 
 def weighted(index: Index, coordinates: Mapping[Axis, Linear]) -> Linear:

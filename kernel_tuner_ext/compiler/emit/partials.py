@@ -66,14 +66,17 @@ def with_combining_launch(first: Kernel, workload: Workload, language: Language,
     """Add the workspace, and the launch that combines it, applies the epilogue and stores the output."""
     columns, lanes = _block_shape(workload.output.size, splits)
     launch = Launch(
-        f"{workload.name}_combine", (ceil_div(workload.output.size, columns), 1, 1), (columns * lanes, 1, 1)
+        f"{workload.name}_combine",
+        (ceil_div(workload.output.size, columns), 1, 1),
+        (columns * lanes, 1, 1),
+        overlaps=True,
     )
     body = _combine(workload, language, splits, columns, lanes)
     second = assemble(workload, language, body, launch, _LOADS_IN_FLIGHT, has_partials=True)
     return dataclasses.replace(
         first,
         source=f"{first.source}\n{second.source.removeprefix(definitions(workload, language))}",
-        launches=(*first.launches, launch),
+        launches=(*first.launches, *second.launches),
         workspace_bytes=(workspace_bytes(workload, splits),),
     )
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from kernel_tuner_ext.compiler.emit.languages import language_named
+from kernel_tuner_ext.compiler.emit.overlap import with_wait_function
 from kernel_tuner_ext.compiler.ir import Workload
 from kernel_tuner_ext.compiler.templates import block_reduce, cpu, cpu_gemm, elementwise, mma, pipelined, tiled, wgmma
 from kernel_tuner_ext.compiler.templates.base import Schedule, Template
@@ -50,7 +51,7 @@ def generate(schedule: Schedule, language: str | None = None) -> Kernel:
         raise InputError(
             f"A {schedule.template} schedule is generated in {own}. For {language}, tune its workload there."
         )
-    return TEMPLATES[schedule.template].generate(schedule, chosen)
+    return with_wait_function(TEMPLATES[schedule.template].generate(schedule, chosen), schedule.triggers_early)
 
 
 def resource_usage(schedule: Schedule) -> ResourceUsage:
@@ -74,7 +75,12 @@ def schedule_from_params(workload: Workload, params: Params) -> Schedule:
         raise InputError(f"this is not a configuration of {workload.name}: {cause}. Choose another one.") from None
 
 
+def unnamed_template(workload: Workload) -> str:
+    """The template of a configuration that names none."""
+    return "tiled" if workload.reuses_inputs else "serial"
+
+
 def _template_name(workload: Workload, params: Params) -> str:
-    """A space with one template does not name it. Cache format 1 calls a pipelined schedule tiled, with `stages`."""
-    name = params.get(TEMPLATE_KEY, "tiled" if workload.reuses_inputs else "serial")
+    """Cache format 1 calls a pipelined schedule tiled, with `stages`."""
+    name = params.get(TEMPLATE_KEY, unnamed_template(workload))
     return "pipelined" if name == "tiled" and params.get("stages") else name

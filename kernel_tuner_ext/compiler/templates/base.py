@@ -58,6 +58,11 @@ class Schedule(ABC):
     def params(self) -> dict[str, int]:
         """The inverse of `from_params`."""
 
+    @property
+    def triggers_early(self) -> bool:
+        """Whether the blocks of the next launch may start while its own run."""
+        return False
+
     def describe(self) -> list[str]:
         """What a person would say about the kernel, in a few short phrases, the most telling first.
 

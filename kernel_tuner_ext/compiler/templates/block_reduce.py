@@ -94,7 +94,7 @@ def generate(schedule: BlockReduceSchedule, language: Language) -> Kernel:
         *_gather(lanes[0], language, threads),
         If(["tid == 0"], [stored if parts > 1 else lanes[0].finish()]),
     ]
-    launch = linear_launch(workload, outputs * parts, threads)
+    launch = linear_launch(workload, outputs * parts, threads, overlaps=schedule.overlaps)
     return assemble_split(workload, language, body, launch, schedule.unroll, parts)
 
 

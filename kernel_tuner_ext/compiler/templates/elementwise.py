@@ -106,7 +106,7 @@ class _Reduction:
 def generate(schedule: ElementwiseSchedule, language: Language) -> Kernel:
     workload, reduction = schedule.workload, _Reduction(schedule, language)
     body = (_several_outputs if schedule.outputs_per_thread > 1 else _one_output)(schedule, language, reduction)
-    launch = linear_launch(workload, schedule.blocks * schedule.parts, schedule.threads)
+    launch = linear_launch(workload, schedule.blocks * schedule.parts, schedule.threads, overlaps=schedule.overlaps)
     return assemble_split(workload, language, reduction.declarations + body, launch, schedule.unroll, schedule.parts)
 
 

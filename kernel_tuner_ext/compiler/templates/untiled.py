@@ -57,6 +57,11 @@ class UntiledSchedule(Schedule):
         return cls.from_params(workload, params).blocks * params["threads"]
 
     @property
+    def overlaps(self) -> bool:
+        """A schedule that Ansor has too is launched as TVM would launch it, so that its time can go into a log."""
+        return any(value for name, value in self.params.items() if name not in ("threads", "unroll"))
+
+    @property
     def blocks(self) -> int:
         """For each part of the split."""
         raise NotImplementedError

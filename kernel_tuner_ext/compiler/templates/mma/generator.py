@@ -5,6 +5,7 @@ step before has used. Fragments are loaded one instruction's depth ahead. Afterw
 where those of the K slices and of a cluster's blocks are added in a fixed order.
 """
 
+from kernel_tuner_ext.compiler.emit import overlap
 from kernel_tuner_ext.compiler.emit.frame import assemble, linear_launch
 from kernel_tuner_ext.compiler.emit.indexing import Linear, flatten, unflatten
 from kernel_tuner_ext.compiler.emit.languages import WARP_SIZE, Language
@@ -32,7 +33,7 @@ def generate(schedule: MmaSchedule, language: Language) -> Kernel:
     workload, body = schedule.multiplied, _Generator(schedule).body()
     functions = instructions_beside(__file__).replace("SHAPE", _SHAPES[workload.dtype])
     functions = functions.replace("SPACE", "shared::cluster" if schedule.cluster_k else "shared")
-    launch = linear_launch(workload, schedule.blocks, schedule.threads, schedule.shared_bytes)
+    launch = linear_launch(workload, schedule.blocks, schedule.threads, schedule.shared_bytes, overlaps=True)
     if schedule.cluster_k:
         kernel = assemble(workload, language, body, launch, 0, 1, functions=functions, cluster=schedule.parts)
     else:
@@ -60,6 +61,7 @@ class _Generator:
             "const int tid = threadIdx.x, lane = tid % 32, job = blockIdx.x;",
             *declare_job(schedule, *schedule.tiles),
             *(f"unsigned short {each.name}_held[{each.held}];" for each in schedule.operands if each.held),
+            overlap.WAIT,
             "#pragma unroll 1",
             f"for (int step = 0; step < {ahead}; ++step)",
             Block([], [*early, *self._deposit()]),

@@ -80,6 +80,7 @@ def mma_space(workload: Workload, device: DeviceInfo, known: Sequence[MmaSchedul
         "split_k": splits_for(workload),
         "stages": _STAGES,
         "raster": RASTERS,
+        "early_trigger": (0, 1) if (device.compute_capability or 0) >= 9 else (0,),
         "cluster_k": (0, 1) if (device.compute_capability or 0) >= 9 else (0,),
         "k_order": range(max(len(as_gemms(each)) for each in variants)),
         **dict.fromkeys(("warps_m", "warps_n", "warps_k"), _WARPS),
@@ -102,7 +103,13 @@ def mma_space(workload: Workload, device: DeviceInfo, known: Sequence[MmaSchedul
         """Four or more warps of up to 64 x 64, and stages of 128 bytes along K, or 256 for a small tile."""
         fixed = {"tile_m": rows, "tile_n": columns, "pack": pack, "cluster_k": cluster, "split_k": 2 * cluster}
         warps_m, warps_n = (max(min(2, side // 16), side // 64) for side in (rows, columns))
-        fixed |= {"warps_m": warps_m, "warps_n": warps_n, "warps_k": 1, "k_order": 0}
+        fixed |= {
+            "warps_m": warps_m,
+            "warps_n": warps_n,
+            "warps_k": 1,
+            "k_order": 0,
+            "early_trigger": values["early_trigger"][-1],
+        }
         for depth, stages, raster in itertools.product(depths[2 + (rows + columns <= 96) :: -1], (4, 3, 2), (8, 4, 1)):
             yield fixed | {"tile_k": depth, "stages": stages, "raster": raster}
 

@@ -9,6 +9,7 @@ import dataclasses
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
+from kernel_tuner_ext.compiler.emit import overlap
 from kernel_tuner_ext.compiler.emit.copy_plan import copy_tile, for_each_element
 from kernel_tuner_ext.compiler.emit.frame import linear_launch
 from kernel_tuner_ext.compiler.emit.indexing import Linear, flatten, total
@@ -46,11 +47,14 @@ class PipelinedGenerator(TilingGenerator):
             *self._positions("tid", (k_axis(workload), *workload.axes), "thread"),
             *self._positions("bid", workload.axes, "tile"),
             *self._for_each_output(f"{self.accumulator} = 0.0f;"),
+            *[overlap.WAIT] * (language.name == "cuda"),
             Loop("step", schedule.part_iterations + schedule.stages - 1, self._step(), rolled=True),
             language.barrier,
             *self._write_out(),
         ]
-        launch = linear_launch(workload, schedule.blocks * schedule.parts, schedule.threads, dynamic_bytes)
+        launch = linear_launch(
+            workload, schedule.blocks * schedule.parts, schedule.threads, dynamic_bytes, overlaps=True
+        )
         for unroll in unrolls:
             kernel = assemble_split(
                 workload, language, body, launch, unroll, schedule.parts, schedule.min_blocks, self.widening

@@ -9,6 +9,7 @@ import math
 from functools import lru_cache
 from typing import NamedTuple
 
+from kernel_tuner_ext.compiler.emit import overlap
 from kernel_tuner_ext.compiler.emit.elements import VECTOR_BYTES, element_type
 from kernel_tuner_ext.compiler.ir import MAX_ELEMENTS, Axis, Read, Tensor, Workload
 from kernel_tuner_ext.compiler.templates.tensor_core.gemm import as_gemm
@@ -25,7 +26,7 @@ template <class T, int COUNT> struct __align__(COUNT * sizeof(T)) Piece { T at[C
 
 // [ROWS][DEPTH] becomes [ROWS][PADDED].
 template <class T, int ROWS, int DEPTH, int PADDED>
-__device__ __forceinline__ void pad_rows(const T* __restrict__ from, T* __restrict__ to, int block) {
+__device__ __forceinline__ void pad_rows(const T* from, T* __restrict__ to, int block) {
   constexpr int WIDTH = 16 / sizeof(T);
   const int number = block * THREADS + threadIdx.x;
   const int row = number / (PADDED / WIDTH), depth = number % (PADDED / WIDTH) * WIDTH;
@@ -38,7 +39,7 @@ __device__ __forceinline__ void pad_rows(const T* __restrict__ from, T* __restri
 
 // [outer][DEPTH][INNER] becomes [outer][INNER][PADDED], a tile of DOWN x ACROSS elements at a time.
 template <class T, int DEPTH, int PADDED, int INNER, int DOWN, int ACROSS, int LOADED>
-__device__ __forceinline__ void transpose(const T* __restrict__ from, T* __restrict__ to, int block) {
+__device__ __forceinline__ void transpose(const T* from, T* __restrict__ to, int block) {
   constexpr int WIDTH = 16 / sizeof(T), TILES_ACROSS = (INNER + ACROSS - 1) / ACROSS;
   constexpr int TILES_DOWN = (PADDED + DOWN - 1) / DOWN, LOADS = (DOWN * ACROSS / LOADED + THREADS - 1) / THREADS;
   __shared__ T tile[DOWN][ACROSS + 4 / sizeof(T)];
@@ -143,15 +144,15 @@ def with_packing_launch(kernel: Kernel, workload: Workload, packing: Packing) ->
     parameters, calls, blocks, name = [], [], 0, f"{workload.name}_pack"
     for n, copy in enumerate(packing.copies):
         (function, count), kind = copy.call(), element_type(copy.source)
-        parameters.append(f"const {kind}* __restrict__ from_{n}, {kind}* __restrict__ to_{n}")
+        parameters.append(f"const {kind}* from_{n}, {kind}* __restrict__ to_{n}")
         calls.append(f"if (blockIdx.x < {blocks + count}) {function}(from_{n}, to_{n}, blockIdx.x - {blocks});")
         blocks += count
     source = f'extern "C" __global__ void __launch_bounds__({_THREADS}) {name}(\n    '
-    source += ",\n    ".join(parameters) + ") {\n  " + "\n  else ".join(calls) + "\n}\n"
+    source += ",\n    ".join(parameters) + f") {{\n  {overlap.WAIT}\n  " + "\n  else ".join(calls) + "\n}\n"
     arguments = tuple(places[tensor] for copy in packing.copies for tensor in (copy.source, copy.packed))
     return dataclasses.replace(
         kernel,
         source=f"{kernel.source}{_FUNCTIONS}\n{source}",
-        launches=(Launch(name, (blocks, 1, 1), (_THREADS, 1, 1), arguments=arguments), *launches),
+        launches=(Launch(name, (blocks, 1, 1), (_THREADS, 1, 1), arguments=arguments, overlaps=True), *launches),
         workspace_bytes=(*kernel.workspace_bytes, *(x.packed.size * x.packed.itemsize for x in packing.copies)),
     )

@@ -30,6 +30,7 @@ class TensorCoreSchedule(Schedule):
         split_k: The blocks that share a tile's K, or 0 for one.
         stages: The steps along K that shared memory holds.
         raster: Tiles are taken column by column, in bands of so many rows of tiles, which share their operands in L2.
+        early_trigger: 1 if the next launch's blocks may start while these run, and 0 if only as these end.
     """
 
     tile_m: int
@@ -38,6 +39,7 @@ class TensorCoreSchedule(Schedule):
     split_k: int
     stages: int
     raster: int
+    early_trigger: int
 
     @classmethod
     def parameter_names(cls) -> list[str]:
@@ -73,6 +75,10 @@ class TensorCoreSchedule(Schedule):
     @abstractmethod
     def steps(self) -> int:
         """The stages that a whole sum fills."""
+
+    @property
+    def triggers_early(self) -> bool:
+        return bool(self.early_trigger)
 
     @property
     def parts(self) -> int:

@@ -49,7 +49,7 @@ def generate(schedule: WgmmaSchedule, language: Language) -> Kernel:
     if schedule.tma_store and product.output:
         maps["output_map"] = copies.store(schedule, product.output)
     a, b, *stored = maps.values()
-    declared = parameters(workload, language, schedule.parts > 1)
+    declared = parameters(workload, language, schedule.parts > 1, overlaps=True)
     taps = {**product.extents("tap"), "depth_step": schedule.depth_steps}
     source = _outline().render(
         s=schedule,
@@ -65,7 +65,7 @@ def generate(schedule: WgmmaSchedule, language: Language) -> Kernel:
         store=render(_stage_pairs(schedule) if stored else _store(schedule), 0),
         store_piece=stored[0].calls[0] if stored else "",
     )
-    launch = linear_launch(workload, schedule.blocks, schedule.threads, schedule.shared_bytes)
+    launch = linear_launch(workload, schedule.blocks, schedule.threads, schedule.shared_bytes, overlaps=True)
     launch = dataclasses.replace(launch, tensor_maps=tuple(each.tensor_map for each in maps.values()))
     kernel = Kernel(definitions(workload, language) + source, (launch,), architecture=ARCHITECTURE)
     if schedule.parts > 1:

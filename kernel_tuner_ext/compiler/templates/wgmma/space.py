@@ -85,6 +85,7 @@ def wgmma_space(workload: Workload, device: DeviceInfo, known: Sequence[WgmmaSch
         "split_k": splits_for(workload),
         "stages": _STAGES,
         "raster": RASTERS,
+        "early_trigger": (0, 1),
         "tma_store": (0, 1),
         "multiprocessors": (device.multiprocessors,),
         **dict.fromkeys(("consumers", "cluster_m", "cluster_n", "min_blocks"), (1, 2)),
@@ -114,7 +115,7 @@ def wgmma_space(workload: Workload, device: DeviceInfo, known: Sequence[WgmmaSch
         fixed = {"tile_m": rows, "tile_n": columns, "pack": pack, "multiprocessors": device.multiprocessors}
         fixed |= {"split_k": 0, "tma_store": 0, "cluster_m": 1, "cluster_n": 1, "min_blocks": min_blocks}
         for consumers, stages, raster in itertools.product((2, 1), _STAGES[-2::-1], (8, 4, 1)):
-            yield fixed | {"consumers": consumers, "stages": stages, "raster": raster}
+            yield fixed | {"consumers": consumers, "stages": stages, "raster": raster, "early_trigger": 1}
 
     listed = list(itertools.product(*(values[name] for name in ("tile_m", "tile_n", "pack", "min_blocks"))))
     return TensorCoreSpace(
