@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 
 from kernel_tuner_ext.compiler.ir import Workload
-from kernel_tuner_ext.compiler.templates import TEMPLATE_KEY, TEMPLATES, analyse, schedule_from_params
+from kernel_tuner_ext.compiler.templates import TEMPLATE_KEY, TEMPLATES, analyse, schedule_from_params, unnamed_template
 from kernel_tuner_ext.compiler.templates.base import Schedule
 from kernel_tuner_ext.compiler.templates.estimate import Analysis
 from kernel_tuner_ext.core import Config, DeviceInfo, Params, Space, UnionSpace
@@ -16,7 +16,7 @@ _HOPELESS = 8
 
 
 class WorkloadSpace(UnionSpace):
-    """Every schedule of a workload that a device can run. With several templates, `structure` is a parameter.
+    """Every schedule of a workload that a device can run. The parameter `structure` names its template.
 
     Args:
         workload: The maths.
@@ -41,7 +41,7 @@ class WorkloadSpace(UnionSpace):
             if template.schedule.is_c == device.runs_c
             if (own := [each for each in known if each.template == name]) or template.applies(workload, device)
         }
-        super().__init__(TEMPLATE_KEY if len(parts) > 1 or device.runs_c else None, parts)
+        super().__init__(None if list(parts) == [unnamed_template(workload)] else TEMPLATE_KEY, parts)
         # A search asks for a configuration's features and its estimate one after the other.
         self._analyse = lru_cache(maxsize=8192)(self._analyse_afresh)
 
