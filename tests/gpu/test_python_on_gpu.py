@@ -142,7 +142,7 @@ def test_the_scripts(kernel, tmp_path):
     ("name", "check"),
     [
         ("03-matrix-multiplication.py", ""),
-        ("06-fused-attention.py", "test_op(1, 2, 1024, 64, True, False, 'fwd', 'triton-fp16')"),
+        ("06-fused-attention.py", "test_op(1, 2, 1024, 64, True, False, 'bwd', 'triton-fp16')"),
     ],
 )
 def test_tritons_tutorial_with_only_the_decorator_changed(name, check, tmp_path):

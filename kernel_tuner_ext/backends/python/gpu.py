@@ -138,6 +138,7 @@ class GpuBackend(PythonBackend, ABC):
             except Exception as error:
                 self.synchronize()
                 return 0, f"it cannot be captured in a CUDA graph ({_first_line(error)})"
+            self.elapsed_ms(self.mark(), self.mark())  # waits for what the library itself queues for a capture
             start = time.perf_counter()
             self.synchronize()
             if not outside and time.perf_counter() - start < _BUSY_S:
