@@ -12,6 +12,7 @@ import statistics
 import time
 import traceback
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -59,12 +60,17 @@ SHAPES = (
     "conv2d_nhwc:32,7,7,512,512,3,3,1,1",
 )
 
+LARGE_FLOPS, LARGE_FACTOR = 1e11, 2.5
+"""So large a product gets so many times the seconds, since the host takes about four for its answer."""
+
 Result = dict[str, Any]
 
 
 def measure(text: str, devices: DevicePool, comparer: SideBySide, folder: Path, seconds: float) -> Result:
     sketch, start = Sketch.from_workload(text), time.monotonic()
     problem = sketch.problem("cuda" if comparer.spec.is_cupy else "opencl", devices.info.device)
+    data = ThreadPoolExecutor(1).submit(problem.data)  # for the comparison
+    seconds *= LARGE_FACTOR if sketch.workload.flops > LARGE_FLOPS else 1
     (cache := folder / f"{sketch.task.slug}.json").unlink(missing_ok=True)  # earlier rows would be extra time
     rows = tune(
         problem, devices, SearchConfig(make_strategy("surrogate"), time_limit_s=SEARCH_SHARE * seconds), cache
@@ -72,7 +78,7 @@ def measure(text: str, devices: DevicePool, comparer: SideBySide, folder: Path, 
     ran, spent = [row for row in rows.values() if compat.ERROR_KEY not in row], time.monotonic() - start
     best, pytorch = min(ran, key=lambda row: row["time"]), problem.baselines[0]
     contenders = {"ours": problem.candidate(best), **pytorch.variants}
-    timed = comparer.compare(problem.data(), contenders, max_error=pytorch.max_error, cold=True)
+    timed = comparer.compare(data.result(), contenders, max_error=pytorch.max_error, cold=True)
     ours = timed.pop("ours")
     keys = set.intersection(*map(set, timed.values()))
     theirs = {key: min(each[key] for each in timed.values()) for key in keys}  # the best layout for each figure
@@ -112,8 +118,8 @@ def main() -> None:
     parser.add_argument(
         "--shapes", nargs="+", type=int, choices=range(len(SHAPES)), default=range(len(SHAPES)), metavar="I"
     )
-    parser.add_argument("--seconds", type=float, default=8, help="of tuning for a shape (default: 8)")
-    parser.add_argument("--energy-seconds", type=float, default=1.0, help="of sustained load for each contender")
+    parser.add_argument("--seconds", type=float, default=4, help="of tuning for a shape (default: 4)")
+    parser.add_argument("--energy-seconds", type=float, default=0.6, help="of sustained load for each contender")
     parser.add_argument(
         "--backend", choices=("cupy", "opencl"), default="cupy", help="opencl is for trying it on a CPU"
     )

@@ -126,7 +126,8 @@ def fit(shapes: list[Rows]) -> Constants:
             parts += [np.sqrt(weights) * (errors - level), [LEVEL_WEIGHT * level]]
         return np.concatenate(parts)
 
-    logs = least_squares(residuals, guesses, loss="soft_l1", f_scale=0.05).x
+    most = [0 if name == "bandwidth_share" else np.inf for name in Constants._fields]  # no more than the peak
+    logs = least_squares(residuals, guesses, bounds=(-np.inf, most), loss="soft_l1", f_scale=0.05).x
     return Constants(*(float(f"{value:.3g}") for value in np.exp(logs)))
 
 
