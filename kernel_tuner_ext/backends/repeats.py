@@ -28,6 +28,12 @@ _ATTEMPTS = 3
 _ROUND_MS = 4.0
 """A cold round has copies for about so long, which makes evicting an H100's L2 about 2% of it."""
 
+_PLACEMENT_MS, _PLACEMENTS, _PLACEMENTS_SHARE = 0.005, 8, 0.2
+"""A kernel this short runs on so many copies in turn, which together take at most this share of the cache.
+
+Where its arguments lie in memory moves its time by several percent.
+"""
+
 _EVICTED_CACHES, _COPIED_CACHES = 1.5, 16
 """In multiples of the cache's size: the buffer whose copying evicts it, and the most that the copies take."""
 
@@ -58,6 +64,11 @@ class Repeater:
             count = count if runnable.rotates else 1
             sets = [arguments, *self._further_sets(arguments, arrays, count - 1)]
             timer = backend.timer(Rotation(runnable, sets, self._upkeep(sets, arrays, evicts=True)), arguments)
+        elif not restore and runnable.rotates and backend.replays_graphs and timer.rough_ms < _PLACEMENT_MS:
+            size = max(1, sum(each.like.nbytes for each in arrays.values()))
+            if (count := min(_PLACEMENTS, int(_PLACEMENTS_SHARE * backend.cache_bytes / size))) > 1:
+                sets = [arguments, *self._further_sets(arguments, arrays, count - 1)]
+                timer = backend.timer(Rotation(runnable, sets, None), arguments)
         return timer
 
     def restorer(self, runnable: Runnable, params: Params) -> Callable[[Stream], None] | None:

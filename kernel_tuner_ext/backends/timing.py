@@ -62,10 +62,11 @@ class Rotation(Runnable):
 
     work: Runnable | None
     sets: Sequence[Arguments]
-    upkeep: Callable[[Stream], None]
+    upkeep: Callable[[Stream], None] | None
 
     def __call__(self, arguments: Arguments, stream: Stream) -> None:
-        self.upkeep(stream)
+        if self.upkeep:
+            self.upkeep(stream)
         for each in self.sets if self.work else ():
             self.work(each, stream)  # type: ignore[misc]
 
@@ -95,6 +96,7 @@ class Timer:
     def __init__(self, backend: Queue, runnable: Runnable, arguments: Arguments) -> None:
         self.backend, self.runnable, self.arguments, self.stream = backend, runnable, arguments, backend.stream
         self._rotation = runnable if isinstance(runnable, Rotation) and runnable.work else None
+        self._upkeep = self._rotation.upkeep if self._rotation else None
         self.work = self._rotation.work if self._rotation else runnable
         self.batch_size = self.repeats = len(self._rotation.sets) if self._rotation else 1
         (self.rough_ms,) = self._readings(1)
@@ -115,19 +117,19 @@ class Timer:
 
     def prepare_launch(self) -> None:
         """Do the upkeep now, for a launch on `arguments` that somebody else makes."""
-        if self._rotation:
-            self._rotation.upkeep(self.stream)
+        if self._upkeep:
+            self._upkeep(self.stream)
             self.backend.synchronize()
 
     @cached_property
     def overhead(self) -> "Timer | None":
         """The timer for what a load does between the work's launches, if it does anything."""
-        return self.backend.timer(Rotation(None, (), self._rotation.upkeep), ()) if self._rotation else None
+        return self.backend.timer(Rotation(None, (), self._upkeep), ()) if self._upkeep else None
 
     @cached_property
     def upkeep_ms(self) -> float:
         """The upkeep's time for each launch of the work."""
-        has_upkeep = self._rotation and self.overhead
+        has_upkeep = self._upkeep and self.overhead
         return statistics.median(has_upkeep.times(_FEW_READINGS)) / self.repeats if has_upkeep else 0.0
 
     def overhead_ms(self, load_ms: float) -> float:
