@@ -1,6 +1,7 @@
 """Tuning one problem: resume its cache, search its space, and then run the passes."""
 
 import contextlib
+import random
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,7 +12,7 @@ from kernel_tuner_ext.caches import CacheWriter
 from kernel_tuner_ext.core import Problem
 from kernel_tuner_ext.core.candidate import digest_of
 from kernel_tuner_ext.core.objectives import Objective
-from kernel_tuner_ext.core.rows import KERNELS_KEY, TIMINGS, Row, row_key
+from kernel_tuner_ext.core.rows import KERNELS_KEY, TIMINGS, Row, config_key, row_key
 from kernel_tuner_ext.core.strategy import Strategy, TuningOptions
 from kernel_tuner_ext.files import PathLike
 from kernel_tuner_ext.runtime.winners import kernels_to_store
@@ -26,6 +27,9 @@ from kernel_tuner_ext.tuning.scheduler import Scheduler
 
 DROP_FACTOR = 6.0
 """A GPU at its limit draws under six times its power at rest, so a kernel this much slower also uses more energy."""
+
+_LATE_TRIES = 16
+"""A search that has no result at its time limit tries up to so many configurations for one."""
 
 
 @dataclass(frozen=True)
@@ -154,10 +158,20 @@ def _search(state: RunState, search: SearchConfig) -> list[Row]:
     options.budget.add_evaluations(0 if is_stock else len(runner.resumed))
     runner.measure_again(options)
     trace = search.strategy.tune(search.searchspace if is_stock else state.problem.space, runner, options)
-    if search.time_limit_s and not state.store.current and (first := state.problem.space.initial_configs[:1]):
-        trace = runner.run(first, _tuning_options(state, replace(search, time_limit_s=None)))  # it went on starting up
+    is_late = not state.store.current or options.budget.get_time_remaining().total_seconds() <= 0
+    if search.time_limit_s and is_late and not _has_a_result(state):  # the time went on starting up
+        space, trace = state.problem.space, list(trace or [])
+        unlimited = _tuning_options(state, replace(search, time_limit_s=None))
+        unlimited.budget.add_evaluations(len(state.store.current))
+        for config in [*space.initial_configs, *space.sample(_LATE_TRIES, random.Random(0))][:_LATE_TRIES]:
+            if not _has_a_result(state) and config_key(config) not in state.store.rows:
+                trace += runner.run([config], unlimited)
     runner.abort.require_a_success()
     return [row for row in trace or [] if row]
+
+
+def _has_a_result(state: RunState) -> bool:
+    return any(compat.ERROR_KEY not in row for row in state.store.current.values())
 
 
 def _tuning_options(state: RunState, search: SearchConfig) -> TuningOptions:

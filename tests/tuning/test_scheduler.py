@@ -100,3 +100,18 @@ def test_a_search_goes_on_past_a_slow_compilation_and_keeps_its_budget(strategy,
     result = tune(Problem("k", 1, space, generate, None), devices, search, listener=listener)
     assert len(result.trace) == len(set(order)) == len(order) == total
     assert order[-1] == generated[0] and sorted(generated) == sorted(order)
+
+
+def test_a_search_without_a_result_at_its_time_limit_goes_on_until_it_has_one():
+    def generate(params):
+        if params["length"] != 3:
+            raise ValueError
+        return Kernel("x", (Launch("k", (1, 1, 1), (1, 1, 1)),))
+
+    devices, space = HeldDevices(), ListedSpace({"length": [1, 2, 3, 4]}, [(1,), (2,), (3,), (4,)])
+    devices.build = lambda kernel, device: finished(None)
+    devices.measure = lambda job, worker: finished(Outcome({"time": 1.0}))
+    result = tune(
+        Problem("k", 1, space, generate, None), devices, SearchConfig(make_strategy("grid"), time_limit_s=1e-5)
+    )
+    assert result.trace[-1]["length"] == 3 and result.trace[-1]["time"] == 1
