@@ -79,7 +79,11 @@ model, x = build(sys.argv[1], 1, "cuda", torch.float16)
 with torch.no_grad():
     options = {"time_limit": 20, "budget": 4, "keep_pytorch": False}
     y, expected = torch.compile(model, backend=kte.backend, options=options)(x).float(), model(x).float()
-assert (y - expected).norm() < 1e-2 * expected.norm()
+    torch.backends.cudnn.allow_tf32 = False
+    exact = model.float()(x.float() if x.is_floating_point() else x)
+ours, eager = (float((each - exact).norm() / exact.norm()) for each in (y, expected))
+print(f"From float32, ours is {ours:.2g} of the norm and eager {eager:.2g}", file=sys.stderr)
+assert ours < 2 * eager
 print([(each.fallback, each.is_stored) for each in kte.backend.reports])
 """
 

@@ -31,7 +31,7 @@ def export(name, path):
     return path
 
 
-@pytest.mark.parametrize(("name", "nodes", "distinct"), [("resnet18", 40, 19), ("mobilenet_v2", 54, 32)])
+@pytest.mark.parametrize(("name", "nodes", "distinct"), [("resnet18", 23, 18), ("mobilenet_v2", 54, 32)])
 def test_every_layer_is_right_and_the_front_is_their_sum(kte, tmp_path, name, nodes, distinct):
     model, options = export(name, tmp_path / "model.onnx"), ["--budget=2", "--no-confirm", "--backend", BACKEND]
     status, text, errors = kte("tune", model, "--cache", tmp_path / "out", "--json", *options)

@@ -16,6 +16,7 @@ from kernel_tuner_ext.errors import InputError, KteWarning  # noqa: E402
 from kernel_tuner_ext.sketches import Sketch  # noqa: E402
 from kernel_tuner_ext.sketches.network.aten import find_sites  # noqa: E402
 from kernel_tuner_ext.workflows.torch_compile import rewriting, tracing  # noqa: E402
+from kernel_tuner_ext.workflows.torch_compile.compiling import Compilation  # noqa: E402
 
 OURS = {"budget": 1, "keep_pytorch": False, "quiet": True}
 
@@ -177,6 +178,19 @@ def test_pytorch_keeps_a_layer_where_it_is_better_and_all_if_the_result_is_wrong
     )
     with pytest.warns(KteWarning, match="0.001 of its norm from eager"):
         torch.testing.assert_close(compiled(model)(x), model(x))
+
+
+@pytest.mark.slow
+@torch.no_grad()
+def test_a_result_may_be_about_as_far_from_eager_as_inductors_own(compiled, monkeypatch):
+    model, x, real = nn.Linear(8, 8), torch.randn(4, 8), Compilation._compiled
+
+    def amplifying(self, kernels=()):
+        function, factor = real(self, kernels), 1.002 if kernels else 1.001
+        return lambda *given: [each * factor for each in function(*given)]
+
+    monkeypatch.setattr(Compilation, "_compiled", amplifying)
+    torch.testing.assert_close(compiled(model)(x), 1.002 * model(x))
 
 
 class Counting(nn.Linear):

@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,9 @@ TOLERANCES = {"float32": 1e-4, "tf32": 1e-2, "float16": 1e-2, "bfloat16": 5e-2}
 
 That is ten or more roundings of the type. PyTorch rounds after every operator, and a fused layer only once.
 """
+
+_TIMES_INDUCTORS = 3
+"""A deep network amplifies roundings. So an output may also be this many times as far from eager as Inductor's is."""
 
 Function = Callable[..., Any]
 
@@ -76,7 +80,7 @@ class Compilation:
             function = None if report.fallback else self._checked(path.parents[1], report)
         except KteError:  # a cache has been removed
             return None
-        return function or self._compiled(), report
+        return function or self._alone, report
 
     def _tuned(self, folder: Path) -> tuple[Function, Report]:
         from kernel_tuner_ext.workflows.python.measure import measure
@@ -85,7 +89,7 @@ class Compilation:
         options = self._options
         with torch._C._DisableAutocast():
             report = Report(layers=choose_layers(self._sites, self._network, folder, options))
-        alone, ours = self._compiled(), self._checked(folder, report)
+        alone, ours = self._alone, self._checked(folder, report)
         alone(*self._inputs)
         report.eager, report.inductor = measure(self._eager, self._inputs), measure(alone, self._inputs)
         if ours is None:
@@ -104,12 +108,20 @@ class Compilation:
         kernels: dict[str, Any] = {title: load(cache, self._options.pick) for title, cache in caches.items()}
         used = [(site, kernels[site.task.title]) for site in self._sites if site.task.title in kernels]
         function = self._compiled(used)
-        error = _difference(function(*self._inputs), self._eager(*self._inputs))
-        if error <= (tolerance := max(TOLERANCES[site.task.workload.dtype] for site in self._sites)):
+        error = _difference(function(*self._inputs), expected := self._eager(*self._inputs))
+        if error > (tolerance := max(TOLERANCES[site.task.workload.dtype] for site in self._sites)):
+            tolerance = max(tolerance, _TIMES_INDUCTORS * _difference(self._alone(*self._inputs), expected))
+        if error <= tolerance < 1:
             return function
-        report.fallback = f"with generated kernels an output was {error:.2g} of its norm from eager, over {tolerance:g}"
+        report.fallback = (
+            f"with generated kernels an output was {error:.2g} of its norm from eager, over {tolerance:.2g}"
+        )
         warnings.warn(f"A graph is left to Inductor, as {report.fallback}.", KteWarning, 2)
         return None
+
+    @cached_property
+    def _alone(self) -> Function:
+        return self._compiled()
 
     def _compiled(self, kernels: Sequence[Any] = ()) -> Function:
         """Bound inputs become the graph's own, which lets Inductor freeze them, or leave them out of a CUDA graph."""
