@@ -7,6 +7,7 @@ from typing import Any
 
 from energy_check.loads import KERNEL_NAME, loads, random_buffers
 from energy_check.reference import ReferenceObserver
+from energy_check.summary import progress_line
 from kernel_tuner_ext.backends import DeviceSpec
 from kernel_tuner_ext.core import Kernel
 from kernel_tuner_ext.core.rows import Row
@@ -49,7 +50,9 @@ def compare_with_references(devices: DevicePool, kernels: Mapping[str, Kernel], 
         return {"kernel": name, **outcome.row, "cost_s": time.perf_counter() - start}
 
     def with_reference(row: Row) -> Row:
-        return row | _reference_of(measure(row["kernel"], reference=True))
+        row = row | _reference_of(measure(row["kernel"], reference=True))
+        print(progress_line(row), flush=True)
+        return row
 
     measure(list(kernels)[-1], LONG_WINDOW_S)  # the warm-up with which a run begins
     ours = [with_reference(measure(name)) for name in kernels]

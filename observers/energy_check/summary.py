@@ -26,19 +26,19 @@ def summarise(rows: Sequence[Mapping[str, Any]]) -> dict[str, float]:
     return figures
 
 
+def progress_line(row: Mapping[str, Any]) -> str:
+    """One kernel's figures. They are shown at once, so that an interrupted check leaves them."""
+    energy, stated = row.get("nvml_energy", np.nan), row.get("nvml_energy_uncertainty", np.nan)
+    return (
+        f"{row['kernel']:16} {row['reference_ms']:7.4f} ms, {row['reference_watts']:3.0f} W: "
+        f"error {energy / row['reference_joules'] - 1:+6.1%}, stated ±{stated / energy:.1%}, "
+        f"in {row['cost_s']:.3f} s{', throttles' if row['reference_throttles'] else ''}"
+    )
+
+
 def describe(result: Mapping[str, Any]) -> str:
-    """A line for each kernel, then the figures of each way of measuring."""
-    lines = [
-        result["device"],
-        f"{'kernel':16} {'time, ms':>9} {'power, W':>9} {'error':>7} {'stated':>7} {'cost, s':>8}",
-    ]
-    for row in result["ours"]:
-        energy = row.get("nvml_energy", np.nan)
-        lines.append(
-            f"{row['kernel']:16} {row['reference_ms']:9.4f} {row['reference_watts']:9.0f} "
-            f"{energy / row['reference_joules'] - 1:+7.1%} {row.get('nvml_energy_uncertainty', np.nan) / energy:7.1%} "
-            f"{row['cost_s']:8.3f}{' throttles' if row['reference_throttles'] else ''}"
-        )
+    """The figures of each way of measuring."""
+    lines = [result["device"]]
     for name in ("ours", "confirmed", "stock"):
         if result.get(name):
             figures = summarise(result[name]).items()
