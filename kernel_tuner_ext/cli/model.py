@@ -5,10 +5,11 @@ from __future__ import annotations
 import argparse
 import json
 import math
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kernel_tuner_ext.cli import _options
+from kernel_tuner_ext.cli import _network, _options
 from kernel_tuner_ext.cli._output import print_json, print_table, quantity
 from kernel_tuner_ext.errors import InputError
 from kernel_tuner_ext.files import strict_json
@@ -20,6 +21,12 @@ if TYPE_CHECKING:
 
 _KINDS = ("analytical", "forest", "hybrid")
 _MAX_CLOCK = 10**10  # 10 GHz in Hz, the unit of a Jetson's clocks
+_PREDICTING_OPTIONS = {
+    "gpus": ("to", "gpus"),
+    "space": ("config", "workload"),
+    "clocks": ("freq", "mem_freq"),
+    "gemm": ("to", "gpus", "workload", "dim", "dtype"),
+}
 _SCORES = {
     "n": ("n", "{}"),
     "mape": ("MAPE", "{:.1f}%"),
@@ -40,8 +47,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     for command in (train, evaluate):
         add = command.add_argument
-        add("sources", nargs="+", metavar="DIR|FILE", help="CSV files of times on several GPUs, or caches")
-        add("--use", choices=("gpus", "space", "clocks"), help="what to predict across (default: gpus or space)")
+        add("sources", nargs="+", metavar="DIR|FILE", help="caches, or tables of times on several GPUs")
+        add("--use", choices=("gpus", "space", "clocks", "gemm"), help="what to predict (default: by the files)")
         add("--objective", type=_options.names, metavar="A,B", help="keys to predict (default: time, power, energy)")
         add("--feature", type=_options.names, default=(), metavar="A,B*", help="further columns to predict from")
         add("--allow-emulated", action="store_true", help="accept caches of a stand-in device")
@@ -52,12 +59,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     evaluate.add_argument("-o", "--output", metavar="DIR", help="write the predictions, importance and figures here")
     add = predict.add_argument
     add("model", metavar="MODEL", help="a saved model, or `analytical` to predict across GPUs without one")
-    add("source", nargs="?", metavar="FILE", help="measurements, or a cache or CSV file of configurations")
+    add("source", nargs="?", metavar="FILE", help="measurements, configurations, matrix products or an ONNX model")
     add("--to", type=_options.names, default=(), metavar="GPU,GPU", help="GPUs to predict for; `local` is this one")
     add("--config", type=_config, action="append", default=[], metavar="NAME=VALUE,…", help="a configuration")
     add("--workload", metavar="NAME:SIZES", help="the workload of the configurations, such as matmul:512,512,512")
     add("--freq", type=_clocks, default=(), metavar="MHZ,MHZ", help="core clocks (default: those of the training)")
+    add("--mem-freq", type=_clocks, default=(), metavar="MHZ,MHZ", help="memory clocks (default: likewise)")
     add("-o", "--output", metavar="FILE", help="write the predictions as CSV")
+    _network.add_option(predict)
+    _options.add_dtype(predict)
     for command, action in ((train, _train), (predict, _predict), (evaluate, _evaluate)):
         command.add_argument("--gpus", action="append", default=[], metavar="FILE", help="further GPU specifications")
         command.add_argument("--json", action="store_true", help="print the result as JSON")
@@ -71,7 +81,7 @@ def run(arguments: argparse.Namespace) -> None:
 def _clocks(text: str) -> list[int]:
     clocks = [_options.count(name) for name in _options.names(text)]
     if max(clocks) > _MAX_CLOCK:
-        raise argparse.ArgumentTypeError("give core clocks in MHz, or in Hz for a Jetson")
+        raise argparse.ArgumentTypeError("give clocks in MHz, or in Hz for a Jetson")
     return clocks
 
 
@@ -125,7 +135,10 @@ def _train(arguments: argparse.Namespace) -> None:
     print_table(
         f"Wrote {arguments.output}: {arguments.model}, --use {model.use}",
         ("Key", "Situation", "90% of held-out values within"),
-        ([i["key"], i["situation"], f"×/÷ {i['factor']:.3f}" if i["factor"] else "too little data"] for i in intervals),
+        (
+            [i["key"], i["situation"], f"×/÷ {i['factor']:.3f}" if i["factor"] else "no interval holds"]
+            for i in intervals
+        ),
     )
 
 
@@ -138,23 +151,56 @@ def _predict(arguments: argparse.Namespace) -> None:
 
     a = arguments
     model = GpuModel.untrained() if a.model == "analytical" else load_model(a.model)
-    options = _own_options(a, model.use, {"gpus": ("to", "gpus"), "space": ("config", "workload"), "clocks": ("freq",)})
-    if a.source is None and model.use != "space":
+    options, source = _own_options(a, model.use, _PREDICTING_OPTIONS), a.source
+    if model.use == "gemm":
+        source = _products(source, *(options.pop(name, None) for name in ("workload", "dim", "dtype")))
+    elif source is None and model.use != "space":
         raise InputError("This model starts from measurements. Name the file that has them.")
-    table = JOBS[model.use].predict(model, a.source, **options)
+    table = JOBS[model.use].predict(model, source, **options)
     if a.output:
         write_output(a.output, csv_text(table, table.itertuples(index=False)), "predictions")
+    totals = {"totals": _records(JOBS["gemm"].totals(table))} if model.use == "gemm" else {}
     if a.json:
-        print_json({"use": model.use, "predictions": _records(table)})
+        print_json({"use": model.use, "predictions": _records(table), **totals})
     elif a.output:
         print(f"Wrote {len(table)} predictions to {a.output}")
     else:
         _print_predictions(table, model.keys)
+    if totals and "count" in table and not a.json:
+        keys = [key for key in model.keys if key != "power"]
+        lines = ([row["gpu"], *(quantity(key, row[f"predicted_{key}"]) for key in keys)] for row in totals["totals"])
+        print_table("\nAll the products together", ("GPU", *keys), lines)
+
+
+def _products(source: str | None, workload: str | None, sizes: Any, dtype: str | None) -> str | pd.DataFrame:
+    """The matrix products of a workload or of a network. Any other file is a table of them."""
+    import pandas as pd
+
+    from kernel_tuner_ext.compiler.ops.lookup import parse_workload
+    from kernel_tuner_ext.models.gemm.products import shape_of
+    from kernel_tuner_ext.sketches.network import load_network
+
+    is_network = bool(source and source.lower().endswith(".onnx"))
+    if (source is None) == (workload is None) or (source and not is_network and (sizes or dtype)):
+        raise InputError("Give a table of products, an ONNX model with any --dim and --dtype, or else --workload.")
+    if source and not is_network:
+        return source
+    if source is None:
+        shapes = [shape_of(parse_workload(str(workload), None, dtype).workload)]
+    else:
+        network = load_network(source, dict(sizes or ()), dtype)
+        layers = [(shape, x) for x in network.layers if (shape := shape_of(x.sketch.workload))]
+        shapes = [shape | {"count": layer.count} for shape, layer in layers]
+        share = sum(layer.count * layer.sketch.workload.flops for _, layer in layers) / (network.flops or 1)
+        print(f"Matrix products are {share:.0%} of the FLOPs of {source}.", file=sys.stderr)
+    if not any(shapes):
+        raise InputError(f"{source or workload} has no matrix product.")
+    return pd.DataFrame(shapes)
 
 
 def _print_predictions(table: pd.DataFrame, keys: list[str]) -> None:
     asked = [name for name in table if not name.startswith("predicted_") and name not in ("outside", "distrusted")]
-    asked = [name for name in asked if table[name].astype(str).nunique() > 1 or name in ("kernel", "target")]
+    asked = [name for name in asked if table[name].astype(str).nunique() > 1 or name in ("kernel", "target", "gpu")]
 
     def cells(row: dict[str, Any]) -> list[str]:
         line = [" ".join(f"{name}={quantity(name, row[name])}" for name in asked)]
@@ -164,7 +210,11 @@ def _print_predictions(table: pd.DataFrame, keys: list[str]) -> None:
         return [*line, "; ".join(filter(None, (row["outside"], row.get("distrusted"))))]
 
     has_intervals = table[f"predicted_{keys[0]}_low"].notna().any()
-    title = "Predictions, with 90% intervals" if has_intervals else "Predictions; intervals need more training data"
+    title = (
+        "Predictions, with 90% intervals"
+        if has_intervals
+        else "Predictions; the training data gives no interval that holds"
+    )
     print_table(title, ("For", *keys, "Outside the training"), map(cells, _records(table)))
 
 
@@ -175,7 +225,7 @@ def _evaluate(arguments: argparse.Namespace) -> None:
     if arguments.output and Path(arguments.output).is_file():
         raise InputError(f"{arguments.output} is a file. Give -o a folder.")
     use = use_of(data := _training_data(arguments))
-    held_out = _own_options(arguments, use, {"gpus": ("hold_out_gpu", "hold_out_kernels")})
+    held_out = _own_options(arguments, use, {"gpus": ("hold_out_gpu", "hold_out_kernels"), "gemm": ("hold_out_gpu",)})
     evaluation = JOBS[use].evaluate(data, **held_out)
     written = []
     if arguments.output:

@@ -55,6 +55,7 @@ class DeviceInfo:
         bandwidth_gbs: The peak bandwidth of device memory, in GB/s.
         memory_bytes: The memory that was free when it was opened, if that is known.
         power_w: The default power limit.
+        tensor_tflops: The dense peak of its tensor cores in 16 bits, with float32 sums, if that is known.
         fp32_lanes: FP32 operations that an SM starts in a cycle.
         sustained_gbs: The bandwidth that a streaming kernel was measured to reach, if anyone has measured it.
         sustained_gflops: Likewise for FP32 arithmetic.
@@ -93,6 +94,7 @@ class DeviceInfo:
     l2_bytes: int = 6 << 20
     memory_bytes: int | None = field(default=None, compare=False)
     power_w: float = 250
+    tensor_tflops: float | None = None
     sustained_gbs: float | None = None
     sustained_gflops: float | None = None
     launch_us: float | None = None

@@ -1,7 +1,7 @@
 """Predicting time and energy for configurations, clocks and GPUs that were never measured.
 
-Each use has a folder, with its model and the jobs that train, use and evaluate it: `within_space`, `across_clocks`
-and `across_gpus`. `learning` fits and evaluates the regressors that all three are made of.
+Each use has a folder, with its model and the jobs that train, use and evaluate it: `within_space`, `across_clocks`,
+`across_gpus` and `gemm`. `learning` fits and evaluates the regressors that all of them are made of.
 """
 
 from __future__ import annotations

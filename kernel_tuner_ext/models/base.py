@@ -1,4 +1,4 @@
-"""What the models for the three uses have in common."""
+"""What the models for all uses have in common."""
 
 import re
 import warnings
@@ -26,7 +26,7 @@ class Model(ABC):
     """A trained model, as `load_model` returns it.
 
     Attributes:
-        use: "space", "clocks" or "gpus".
+        use: "space", "clocks", "gpus" or "gemm".
         about: What it was trained on, as plain data.
         regressors: By predicted key, and then by the situation for which a regressor and its interval hold.
         rows: The training rows, from which it can be fitted again. A model of format 1 has none.
@@ -48,7 +48,8 @@ class Model(ABC):
 
         Args:
             rows: Within a space, a column for each parameter. Across clocks, a cache as `read_cache` gives it.
-            more: Across clocks, the clocks in MHz to predict for. By default, those of the training.
+                For matrix products, the columns `m`, `n`, `k` and `gpu`.
+            more: Across clocks, the core clocks and then the memory clocks in MHz. By default, those of the training.
 
         Returns:
             For each key `predicted_KEY`, `predicted_KEY_low` and `predicted_KEY_high`, in the key's unit (ms, W or

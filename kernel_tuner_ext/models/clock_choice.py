@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from kernel_tuner_ext.errors import InputError
+from kernel_tuner_ext.models.across_clocks.response import powers_at, times_at
 
-MIN_PROBES = 4  # the power curve has so many unknowns
+MIN_PROBES = 4  # fewer cannot show where the voltage starts to rise
 _LOWEST_PROBE_SHARE = 0.35  # of the highest clock; lower probes take longest, and idle power dominates there
 _SWEEP_REACH = 0.1  # to either side of the best clock, since other configurations have theirs a little elsewhere
 
@@ -32,29 +33,13 @@ def clocks_to_sweep(supported: Iterable[int], probes: Iterable[Sequence[float]],
         )
     probed, time, power = np.array([usable[clock] for clock in sorted(usable, reverse=True)], float).T
     between = np.linspace(probed[-1], probed[0], 200)
-    energy = np.interp(1 / between, 1 / probed, time) * power_curve(probed, power, between)
+    known, wanted = (np.column_stack([each, np.ones_like(each)]) for each in (probed, between))
+    ms = times_at(known, time, wanted).values
+    energy = ms * powers_at(known, time, power, wanted, ms, probed[0]).values
     (best,) = _nearest(clocks, [between[energy.argmin()]])
     band = np.linspace(max(clocks[0], best * (1 - _SWEEP_REACH)), min(clocks[-1], best * (1 + _SWEEP_REACH)), count)
     band[np.abs(band - best).argmin()] = best
     return _nearest(clocks, band)
-
-
-def power_curve(probed: np.ndarray, power: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Power at the `wanted` clocks: idle + c·f·V², where the voltage V is level up to a ridge and rises beyond it.
-
-    Few probes leave the ridge uncertain, so the curves for all ridges and rises are averaged by how well they fit.
-    """
-    top = probed.max()
-    ridge, rise = (a.reshape(-1, 1) for a in np.meshgrid(np.linspace(probed.min(), top, 40), np.linspace(0, 3, 61)))
-
-    def switching(clocks: np.ndarray) -> np.ndarray:
-        return clocks / top * (1 + rise * np.maximum(0, clocks - ridge) / top) ** 2
-
-    design = np.stack([np.ones_like(switching(probed)), switching(probed)], axis=2) / power[:, None]
-    idle, dynamic = np.maximum(np.linalg.pinv(design).sum(axis=2), 0).T[:, :, None]
-    misfit = (((idle + dynamic * switching(probed)) / power - 1) ** 2).mean(axis=1)
-    weights = np.exp(-misfit / (misfit.min() + 1e-6))
-    return np.average(idle + dynamic * switching(wanted), axis=0, weights=weights)
 
 
 def _ascending(supported: Iterable[int]) -> np.ndarray:

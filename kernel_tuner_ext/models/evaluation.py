@@ -30,12 +30,14 @@ class Evaluation:
         values = dict(zip(("actual", "predicted", "low", "high"), map(np.asarray, (actual, *estimates)), strict=False))
         self._predictions.append(cases.assign(model=model, key=key, **values).dropna(subset="actual"))
 
-    def add_model(self, model: Model, cases: pd.DataFrame, actual: Mapping[str, Any], estimates: pd.DataFrame) -> None:
+    def add_model(
+        self, model: Model, cases: pd.DataFrame, actual: Mapping[str, Any], estimates: pd.DataFrame, kind: str = ""
+    ) -> None:
         """`estimates` are what `model.estimate` gave. The importance is that of each key's first regressor."""
         for key in model.keys:
             regressor = next(iter(model.regressors[key].values()))
             columns = (estimates[f"predicted_{key}{end}"] for end in ("", "_low", "_high"))
-            self.add(regressor.kind, key, cases, actual[key], *columns)
+            self.add(kind or regressor.kind, key, cases, actual[key], *columns)
             if regressor.kind != "analytical" and len(cases):
                 case = {**cases[["experiment", "rows"]].iloc[0], "key": key, "model": regressor.kind}
                 shares = regressor.features["importance"].items()
@@ -60,8 +62,9 @@ class Evaluation:
     @cached_property
     def scores_by_gpu(self) -> pd.DataFrame:
         """With each GPU held out in turn. Empty for the other uses."""
-        rows = self.predictions.query("experiment in ('new_gpu', 'other_gpus')")
-        return scores(rows.assign(gpu=rows["group"]), ["gpu", "rows", "model"])
+        rows = self.predictions.query("experiment in ('new_gpu', 'other_gpus', 'new_gpu_calibrated')")
+        case = ["experiment", "key"] if self.summary["use"] == "gemm" else ["rows"]
+        return scores(rows.assign(gpu=rows["group"]), ["gpu", *case, "model"])
 
 
 def scores(predictions: pd.DataFrame, by: Sequence[str] = _CASE) -> pd.DataFrame:

@@ -13,6 +13,7 @@ from kernel_tuner_ext.compiler import Schedule, resource_usage
 from kernel_tuner_ext.compiler.templates.estimate import ResourceUsage
 from kernel_tuner_ext.compiler.templates.tiling import Tiling
 from kernel_tuner_ext.core.device import DeviceInfo, ceil_div
+from kernel_tuner_ext.models.across_clocks.format_1 import CoreClockModel
 from kernel_tuner_ext.models.across_gpus.model import GpuModel
 from kernel_tuner_ext.models.base import Model
 from kernel_tuner_ext.models.gpus import GpuTable
@@ -34,7 +35,7 @@ def migrate(kind: type[Model], document: Mapping[str, Any]) -> type[Model]:
     document["about"]["launch_floors_us"] = {}  # its GPUs have the learnt ones in their entries
     for regressor in (each for offered in document["regressors"].values() for each in offered.values()):
         regressor["trees"] = _trees_of(regressor["trees"]) if regressor["trees"] else []
-    return _GpuModel if kind is GpuModel else _SpaceModel if kind is SpaceModel else kind
+    return {"gpus": _GpuModel, "space": _SpaceModel, "clocks": CoreClockModel}[kind.use]
 
 
 def _trees_of(stored: Mapping[str, Any]) -> list[Tree]:

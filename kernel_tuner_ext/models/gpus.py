@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +11,13 @@ from kernel_tuner_ext.core import DeviceInfo
 from kernel_tuner_ext.errors import InputError
 from kernel_tuner_ext.files import PathLike, read_text
 
+SPECIFICATIONS = "gpu_metrics.json"
+"""A file of this name beside measurements describes their GPUs."""
+
 REQUIRED_FIELDS = ("compute_capability", "multiprocessors", "clock_mhz", "bandwidth_gbs", "l2_bytes")
 SM_FIELDS = ("fp32_lanes", "threads_per_sm", "blocks_per_sm", "shared_bytes_per_sm", "registers_per_sm")
-_FIELDS = (*REQUIRED_FIELDS, *SM_FIELDS, "power_w", "sustained_gbs", "sustained_gflops", "launch_us")
+_FIELDS = (*REQUIRED_FIELDS, *SM_FIELDS, "power_w", "tensor_tflops", "sustained_gbs", "sustained_gflops", "launch_us")
+_BEYOND_SHEETS = ("multiprocessors", "clock_mhz", "l2_bytes")
 _COUNTS = ("multiprocessors", "l2_bytes", *SM_FIELDS)
 _OTHER_SPELLINGS = {  # those of `gpu_metrics.json` in the published measurements that docs/figures.md names
     "device_name": "name",
@@ -30,10 +34,12 @@ _IGNORED_IN_NAMES = re.compile(r"nvidia|geforce|tesla|generation|rtx|gtx|[^a-z0-
 class GpuTable:
     """GPUs by name, in which case, punctuation and words such as NVIDIA and RTX do not matter.
 
-    The JSON `files` add GPUs to the bundled ones, or change single fields of those.
+    The JSON `files` add GPUs to the bundled ones, or change single fields of those. With `only_sheets`, a GPU needs
+    no more than the figures that every data sheet has.
     """
 
-    def __init__(self, *files: PathLike) -> None:
+    def __init__(self, *files: PathLike, only_sheets: bool = False) -> None:
+        self._only_sheets = only_sheets
         self._gpus: dict[str, DeviceInfo] = {}
         self._aliases: dict[str, str] = {}
         for path in (Path(__file__).with_suffix(".json"), *files):
@@ -80,7 +86,7 @@ class GpuTable:
             numbers["clock_mhz"] = numbers.pop("sm_clock_khz") / 1000
         if numbers.get("compute_capability", 0) >= 30:  # also written without its point
             numbers["compute_capability"] /= 10
-        fields = entry_of(known) if (known := self.get(name)) else {"name": name}
+        fields = entry_of(known) if (known := self.get(name)) else {"name": name, **self._like(numbers)}
         if known and numbers.get("compute_capability") not in (None, known.compute_capability):
             fields = {key: value for key, value in fields.items() if key not in SM_FIELDS}
         fields |= numbers
@@ -91,12 +97,36 @@ class GpuTable:
         self._gpus[key] = DeviceInfo.of_architecture(**fields)
         return self._gpus[key]
 
+    def _like(self, numbers: Mapping[str, float]) -> dict[str, Any]:
+        """What a data sheet may lack, from the GPU of the nearest generation and speed."""
+        if not (self._only_sheets and self._gpus and {"compute_capability", "tensor_tflops"} <= numbers.keys()):
+            return {}
+
+        def distance(gpu: DeviceInfo) -> tuple[float, float]:
+            generations = abs((gpu.compute_capability or 0) - numbers["compute_capability"])
+            return generations, abs((gpu.tensor_tflops or 0) - numbers["tensor_tflops"])
+
+        nearest = min(self, key=distance)
+        return {field: vars(nearest)[field] for field in _BEYOND_SHEETS}
+
     def add_local(self) -> DeviceInfo:
         """Add what CUDA reports of this machine's first GPU."""
         from kernel_tuner_ext.backends.cuda_device import read_device
 
         found = vars(read_device())
         return self.add({field: found[field] for field in ("name", *REQUIRED_FIELDS, *SM_FIELDS)})
+
+
+def gpu_table_of(
+    entries: Iterable[Mapping[str, Any]], files: Iterable[PathLike], *, only_sheets: bool = False
+) -> GpuTable:
+    """The bundled GPUs, then those that a model was trained on, and then those of `files`."""
+    table = GpuTable(only_sheets=only_sheets)
+    for entry in entries:
+        table.add(entry)
+    for path in files:
+        table.read(path)
+    return table
 
 
 def entry_of(gpu: DeviceInfo) -> dict[str, Any]:

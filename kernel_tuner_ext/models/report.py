@@ -42,7 +42,7 @@ def write_report(evaluation: Evaluation, folder: PathLike) -> list[Path]:
             "mape": _bars(evaluation.scores),
             "importance": _importance(learnt),
             "error_histogram": _histogram(models),
-            **({"heatmap": _heat_map(each_gpu)} if len(each_gpu) else {}),
+            **({"heatmap": _heat_map(each_gpu)} if len(each_gpu) and "source" in each_gpu else {}),
         }
         for name, figure in figures.items():
             if evaluation.summary.get("emulated"):

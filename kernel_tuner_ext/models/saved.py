@@ -17,13 +17,14 @@ from kernel_tuner_ext.models import format_1
 from kernel_tuner_ext.models.across_clocks.model import ClockModel
 from kernel_tuner_ext.models.across_gpus.model import GpuModel
 from kernel_tuner_ext.models.base import FORMAT_KEY, Model, is_model_file
+from kernel_tuner_ext.models.gemm.model import GemmModel
 from kernel_tuner_ext.models.learning.regressor import Regressor
 from kernel_tuner_ext.models.within_space.model import SpaceModel
 from kernel_tuner_ext.outputs import write_output
 
 FORMAT_VERSION = 2
 
-_MODELS: dict[str, type[Model]] = {model.use: model for model in (GpuModel, SpaceModel, ClockModel)}
+_MODELS: dict[str, type[Model]] = {model.use: model for model in (GpuModel, SpaceModel, ClockModel, GemmModel)}
 
 
 def checksum(document: Mapping[str, Any]) -> str:

@@ -16,7 +16,7 @@ from kernel_tuner_ext.errors import InputError, KteWarning
 from kernel_tuner_ext.files import PathLike
 from kernel_tuner_ext.models import schedules
 from kernel_tuner_ext.models.base import is_model_file
-from kernel_tuner_ext.models.gpus import GpuTable, entry_of
+from kernel_tuner_ext.models.gpus import SPECIFICATIONS, GpuTable, entry_of
 from kernel_tuner_ext.models.learning.examples import row_labels
 from kernel_tuner_ext.models.limits import check_limit
 from kernel_tuner_ext.models.schedules import WORKLOAD, with_columns, workload_name
@@ -140,7 +140,7 @@ def files_in(source: PathLike, suffixes: tuple[str, ...]) -> list[Path]:
 
 def _cache_files(source: PathLike) -> list[Path]:
     files = [path for path in files_in(source, (".json", ".json.gz")) if not is_model_file(path)]
-    if not files or [path.name for path in files] == ["gpu_metrics.json"]:
+    if not files or [path.name for path in files] == [SPECIFICATIONS]:
         raise InputError(f"{source} holds neither caches nor CSV files with a column mean_ms. Name another.")
     return files
 

@@ -111,7 +111,7 @@ def test_train_then_predict(kte, runs, tmp_path):
     assert status == 0 and "18 of 36 predictions are outside" in err
     assert (known["outside"] == "").all() and new["outside"].str.startswith("GPU").all()
     width = [(rows["predicted_time_high"] / rows["predicted_time_low"]).iloc[0] for rows in (known, new)]
-    assert 1 < width[0] < width[1]
+    assert width[0] > 1 and pd.isna(width[1])  # three GPUs show no interval that holds for each
     out = kte("model", "predict", tmp_path / "m.json", runs / "V.csv", "--to", "Titan V", "--json")[1]
     assert all(row["predicted_time"] == pytest.approx(row["source_time"]) for row in json.loads(out)["predictions"])
 

@@ -34,17 +34,17 @@ def test_the_table_gives_the_published_peak(name, tflops):
 
 
 def test_a_file_adds_and_changes_gpus(tmp_path):
-    new = {"name": "L4", "compute_capability": 89, "multiprocessors": 58, "clock_mhz": 2040, "bandwidth_gbs": 300}
+    new = {"name": "L20", "compute_capability": 89, "multiprocessors": 58, "clock_mhz": 2040, "bandwidth_gbs": 300}
     (tmp_path / "g.json").write_text(json.dumps([{**new, "l2_bytes": 48 << 20}, {"name": "h100", "clock_mhz": 1000}]))
     table = GpuTable(tmp_path / "g.json")
-    assert (table["NVIDIA L4"].threads_per_sm, table["NVIDIA L4"].compute_capability) == (1536, 8.9)
+    assert (table["NVIDIA L20"].threads_per_sm, table["NVIDIA L20"].compute_capability) == (1536, 8.9)
     assert (table["H100 80GB HBM3"].clock_mhz, table["H100 80GB HBM3"].multiprocessors) == (1000, 132)
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('[{"name": "L4", "clock_mhz": 1}]', "entry 1.*lacks compute_capability, multiprocessors"),
+        ('[{"name": "L20", "clock_mhz": 1}]', "entry 1.*lacks compute_capability, multiprocessors"),
         ('[{"name": "A30", "clock_mhz": "fast"}]', "clock_mhz of 'A30' is 'fast'"),
         ("[3]", 'object with a "name"'),
         ("[\n{", "line 2 is not JSON"),

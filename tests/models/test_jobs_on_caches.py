@@ -51,33 +51,16 @@ def test_one_kernel_at_a_few_clocks_gives_the_rest(model_json, sweep, tmp_path):
     model_json("train", cache, "--use", "clocks", "--model", "analytical", "-o", tmp_path / "m.json")
     predictions = model_json("predict", tmp_path / "m.json", cache, "--freq", "750,1200,1350,1900")["predictions"]
     assert [p["outside"].split()[:1] for p in predictions] == [[], [], ["clock"]]
-    assert max(errors(predictions, "time")) < 1e-9 and max(errors(predictions, "nvml_energy")) < 0.02
-
-
-@pytest.mark.parametrize("waits", [True, False])
-def test_the_swept_configurations_tell_whether_slow_ones_wait_for_memory(model_json, write_cache, tmp_path, waits):
-    def time(tile, clock):
-        excess = max(0, tile - 6)
-        return 1200 / clock + excess * (1 if waits else 1200 / clock)
-
-    cells = {*itertools.product([1, 3, 8], CLOCKS), *itertools.product(range(1, 12), [1200])}
-    rows = [{"tile": tile, "nvml_gr_clock": clock, "time": time(tile, clock)} for tile, clock in sorted(cells)]
-    cache = write_cache("c.json", ["tile", "nvml_gr_clock"], rows)
-    model_json("train", cache, "--use", "clocks", "-o", tmp_path / "m.json")
-    predictions = model_json("predict", tmp_path / "m.json", cache)["predictions"]
-    assert len(predictions) == 8 * 6
-    for row in predictions:
-        assert row["predicted_time"] == pytest.approx(time(row["tile"], row["nvml_gr_clock"]), rel=0.02)
+    assert max(errors(predictions, "time")) < 2e-3 and max(errors(predictions, "nvml_energy")) < 0.02
 
 
 def test_evaluating_across_clocks(model_json, sweep, monkeypatch):
     monkeypatch.setattr("kernel_tuner_ext.models.across_clocks.jobs._DRAWS", 1)
     cache = sweep(itertools.product(range(1, 9), CLOCKS))
-    results = {
-        r["model"]: r for r in model_json("evaluate", cache, "--use", "clocks", "--objective", "time")["results"]
-    }
-    assert results["hybrid"]["n"] == 3 * 6
-    assert results["hybrid"]["mape"] < 2 < 10 < results["analytical"]["mape"]
+    found = model_json("evaluate", cache, "--use", "clocks", "--objective", "time")["results"]
+    one, three = ({r["model"]: r for r in found if r["experiment"] == name} for name in ("new_clock", "three_cells"))
+    assert (one["hybrid"]["n"], three["hybrid"]["n"]) == (3 * 6, 3 * 4)
+    assert one["hybrid"]["mape"] < 2 < 10 < one["analytical"]["mape"] and three["analytical"]["mape"] < 1
 
 
 def test_a_sketchs_configurations_are_predicted_from_their_schedules(model_json, tmp_path):

@@ -25,9 +25,13 @@ QUESTIONS = {
     "gpus": "gpus_input.csv --to A30,H100",
     "hotspot": "hotspot_input.csv --to 3090,H100",
     "clocks": "clocks_input.json --freq 1000,1800",
+    "gemm": "../format_2/gemm_input.csv --to One,Slow",
 }
-USES = ("space", "gpus", "clocks")
-STORED = [*((1, name) for name in QUESTIONS), *((v, use) for v in range(2, FORMAT_VERSION + 1) for use in USES)]
+USES = ("space", "gpus", "clocks", "gemm")
+STORED = [
+    *((1, name) for name in QUESTIONS if name != "gemm"),
+    *((v, use) for v in range(2, FORMAT_VERSION + 1) for use in USES),
+]
 ROUNDING = 1e-5  # XGBoost sums the trees in float32
 
 

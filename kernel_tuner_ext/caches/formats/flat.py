@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+from collections.abc import Iterator
 from typing import IO, Any
 
 from kernel_tuner_ext import compat
@@ -35,28 +36,39 @@ def read_csv(path: PathLike, text: str) -> Document:
     return document
 
 
-def read_parquet(path: PathLike) -> Document:
-    import pyarrow as pa
+def parquet_table(path: PathLike) -> Any:
+    """The file as an Arrow table, unless it is past the limits."""
     import pyarrow.parquet as pq
 
+    with _reading_parquet(path), pq.ParquetFile(path) as file:
+        facts = file.metadata
+        size = sum(facts.row_group(i).total_byte_size for i in range(facts.num_row_groups))
+        if size > MAX_BYTES:
+            raise CacheError(f"{path} unpacks past the limit of {MAX_BYTES >> 30} GiB.")
+        chunks = itertools.product(range(facts.num_row_groups), range(facts.num_columns))
+        check_size(path, facts.num_rows, sum(facts.row_group(i).column(j).num_values for i, j in chunks))
+        return file.read()
+
+
+@contextlib.contextmanager
+def _reading_parquet(path: PathLike) -> Iterator[None]:
+    import pyarrow as pa
+
     try:
-        with pq.ParquetFile(path) as file:
-            facts = file.metadata
-            size = sum(facts.row_group(i).total_byte_size for i in range(facts.num_row_groups))
-            if size > MAX_BYTES:
-                raise CacheError(f"{path} unpacks past the limit of {MAX_BYTES >> 30} GiB.")
-            chunks = itertools.product(range(facts.num_row_groups), range(facts.num_columns))
-            values = sum(facts.row_group(i).column(j).num_values for i, j in chunks)
-            check_size(path, facts.num_rows, values)
-            table = file.read()
-        metadata, columns = table.schema.metadata or {}, table.to_pydict()
-        for name in parse_json(metadata.get(_AS_JSON, b"[]").decode()):
-            columns[name] = [None if cell is None else parse_json(cell) for cell in columns[name]]
-        stored = parse_json(metadata.get(_HEADER.encode(), b"{}").decode())
+        yield
     except InputError:
         raise
     except (pa.ArrowException, OSError, ValueError, KeyError) as error:
         raise CacheError(f"{path}: the Parquet file is cut short or damaged ({error}). Copy it again.") from None
+
+
+def read_parquet(path: PathLike) -> Document:
+    table = parquet_table(path)
+    with _reading_parquet(path):
+        metadata, columns = table.schema.metadata or {}, table.to_pydict()
+        for name in parse_json(metadata.get(_AS_JSON, b"[]").decode()):
+            columns[name] = [None if cell is None else parse_json(cell) for cell in columns[name]]
+        stored = parse_json(metadata.get(_HEADER.encode(), b"{}").decode())
     columns.pop("__index_level_0__", None)
     return _document(path, "Parquet", Sheet(columns, list(range(1, table.num_rows + 1))), stored)
 

@@ -1,4 +1,4 @@
-"""The model across core clocks."""
+"""The model across core clocks and memory clocks."""
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,30 +8,32 @@ import numpy as np
 import pandas as pd
 
 from kernel_tuner_ext.caches.columns import kind_of
-from kernel_tuner_ext.caches.table import CLOCK_TOLERANCE_MHZ, in_mhz
-from kernel_tuner_ext.core.rows import CLOCK_PARAMETERS
+from kernel_tuner_ext.caches.table import in_mhz
 from kernel_tuner_ext.errors import InputError
-from kernel_tuner_ext.models.base import Model, power_behind
-from kernel_tuner_ext.models.clock_choice import MIN_PROBES, power_curve
-from kernel_tuner_ext.models.learning.examples import Examples, group_folds, row_labels
-from kernel_tuner_ext.models.learning.fitting import fit
+from kernel_tuner_ext.models.across_clocks.sweeps import (
+    TRAFFIC_COLUMNS,
+    Query,
+    Sweeps,
+    board_from,
+    cells_of,
+    clocks_of,
+)
+from kernel_tuner_ext.models.across_clocks.training import ONE, SEVERAL, Lessons, fit_energy, peak_traffic_of
+from kernel_tuner_ext.models.base import Model, joined, power_behind
+from kernel_tuner_ext.models.learning.examples import Examples, row_labels
+from kernel_tuner_ext.models.learning.fitting import Fit
 from kernel_tuner_ext.models.learning.regressor import Regressor
 from kernel_tuner_ext.models.limits import check_limit
 
-_MAX_EXAMPLES = {"one_clock": 4000, "several_clocks": 400}  # for time's sake: each of the latter fits a power curve
-_MAX_CASES = 1_000_000  # are listed to draw those from; beyond that, only some configurations' are
-_UNIT_STEP = 0.1  # in log(clock): the distance from a measured clock for which a regressor's margin holds
-_NOISE_STEP = 0.02  # is added to every distance, since even a measured clock has some error
-_MAX_MARGIN_RATIO = 3  # slow configurations are taken to wait for memory, unless that widens the margin so much
-
-_Cases = Sequence[tuple[list[int], int]]
-"""The positions of rows that are known of one configuration, and that of the row to predict from them."""
-_Query = tuple[Sequence[int], float]
-"""The positions of the rows that are known of one configuration, and the clock in MHz that is wanted."""
+DERIVED_ENERGY = "energy"
+"""The key of power × time, for a table that has no energy."""
 
 
 class ClockModel(Model):
-    """Learns from configurations that were measured at several clocks, and needs one clock of any other."""
+    """Learns from configurations that were measured at several clocks, and needs one cell of any other.
+
+    It predicts time and energy. A power's regressor is that of the energy behind it, with the margin of the quotient.
+    """
 
     use = "clocks"
 
@@ -44,144 +46,138 @@ class ClockModel(Model):
             raise InputError("A model across clocks learns from the caches of one workload. Give only those.")
         if others := [key for key in keys if kind_of(key) not in ("time", "power", "energy")]:
             raise InputError(f"Across clocks, models predict time, power and energy, and {others[0]} is none of them.")
-        clock = clock_of(parameters := given["parameters"])
-        about = {**given, "parameters": [name for name in parameters if name != clock], "clock": clock}
-        about |= {"keys": list(keys), "clocks": sorted(set(rows[clock].tolist()))}
-        check_limit("clocks", len(about["clocks"]), "Give a sweep of fewer")
-        rows = cls(about, {})._usable(rows).filter(dict.fromkeys([*parameters, "core_freq", "time", *keys]))
-        energies = [key for key in keys if kind_of(key) == "energy" and "time" in keys]
+        clocks = clocks_of(parameters := given["parameters"])
+        about = {**given, "parameters": [name for name in parameters if name not in clocks], "keys": list(keys)}
+        about |= {"clock": clocks[0], "memory_clock": clocks[1], "boards": {}}
+        kept = dict.fromkeys([*parameters, "core_freq", "time", *keys, *TRAFFIC_COLUMNS])
+        rows = cls(about, {})._usable(rows).filter(kept)
+        for name, clock in zip(("clocks", "memory_clocks"), clocks, strict=True):
+            about[name] = sorted(set(rows[clock].tolist())) if clock else []
+        check_limit(
+            "clocks", max(1, len(about["clocks"])) * max(1, len(about["memory_clocks"])), "Give a sweep of fewer"
+        )
+        energies = [key for key in keys if kind_of(key) == "energy"]
         about["energy_of"] = {power: key for key in energies if (power := power_behind(key, rows, keys))}
-        blank = cls(about, {}, rows)
-        series = blank._series(rows)
-        swept = [rest for rest in series if len(rest) > 1]
-        swept = swept[:: sum(len(rest) ** 2 for rest in swept) // _MAX_CASES + 1]
-        cases = {
-            "one_clock": [([a], b) for rest in swept for a, b in itertools.permutations(rest, 2)],
-            "several_clocks": [([a for a in rest if a != b], b) for rest in swept if len(rest) > 2 for b in rest],
-        }
-        if not cases["one_clock"]:
+        sweeps = cls(about, {})._sweeps(rows)
+        lessons = {name: Lessons(sweeps, name) for name in (ONE, SEVERAL)}
+        if not lessons[ONE].queries:
             raise InputError(f"No configuration has {', '.join(keys)} at two clocks. Sweep a few over the clocks.")
-        fitted: dict[str, dict[str, Regressor]] = {name: {} for name in cases}
-        if kind == "hybrid" and "time" in keys:  # try the guess that slow configurations wait for memory
-            cycles = (rows["time"] * in_mhz(rows[clock])).to_numpy(float)
-            usual = float(np.median([np.median(cycles[positions]) for positions in series]))
-            waiting = cls({**about, "usual_cycles": usual}, {}, rows)
-            with_it, without = (each._fit(kind, ["time"], "one_clock", cases["one_clock"]) for each in (waiting, blank))
-            holds = (with_it["time"].margin or 0) < _MAX_MARGIN_RATIO * (without["time"].margin or 0)
-            blank, fitted["one_clock"] = (waiting, with_it) if holds else (blank, without)
-        possible = [only] if only else [name for name in cases if cases[name]]
-        for name in possible:
-            fitted[name] |= blank._fit(kind, [key for key in keys if key not in fitted[name]], name, cases[name])
-        return cls(blank.about, {key: {name: fitted[name][key] for name in possible} for key in keys}, rows)
+        about["peak_traffic"] = peak_traffic_of(lessons[ONE])
+        regressors: dict[str, dict[str, Regressor]] = {key: {} for key in ("time", *keys)}
+        for name in [only] if only else [name for name, each in lessons.items() if each.queries]:
+            for key, regressor in _fit(kind, lessons[name], about, name).items():
+                regressors[key][name] = regressor
+        return cls(about, regressors, rows)
 
-    def _fit(self, kind: str, keys: Sequence[str], situation: str, cases: _Cases) -> dict[str, Regressor]:
-        rows, mhz = self.rows, in_mhz(self.rows[self.about["clock"]]).to_numpy()
-        some = [cases[i] for i in np.random.default_rng(0).permutation(len(cases))[: _MAX_EXAMPLES[situation]]]
-        answers = [answer for _, answer in some]
-        examples = self._examples(rows, [(known, mhz[answer]) for known, answer in some])
-        folds = group_folds(row_labels(rows, self._parameters(rows)).iloc[answers]) or group_folds(answers)
-        return {key: fit(kind, examples[key], rows[key].to_numpy(float)[answers], folds).regressor for key in keys}
+    @property
+    def _clocks(self) -> list[str]:
+        return [self.about["clock"], self.about["memory_clock"]]
 
     def _usable(self, rows: pd.DataFrame, only_timed: bool = False) -> pd.DataFrame:
         """The rows with every key. `only_timed` adds the configurations that have only times, such as dropped ones."""
-        needed = [self.about["clock"], "time", *self.about["keys"]]
+        timed, rows = [*filter(None, self._clocks), "time"], with_energy(rows, self.about["keys"])
+        needed = [*timed, *self.about["keys"]]
         if missing := [name for name in needed if name not in rows]:
             raise InputError(f"The model needs {missing[0]}, which the cache lacks. Give a cache of a clock sweep.")
-        is_timed, is_complete = ((rows[names] > 0).all(axis=1) for names in (needed[:2], needed))
+        is_timed, is_complete = ((rows[names] > 0).all(axis=1) for names in (timed, needed))
         configs = row_labels(rows, self._parameters(rows))
         return rows[is_complete | (only_timed & is_timed & ~configs.isin(configs[is_complete]))]
 
-    def _series(self, rows: pd.DataFrame) -> list[list[int]]:
-        """The positions of each configuration's rows."""
-        configs = row_labels(rows, self._parameters(rows))
-        return [positions.tolist() for positions in configs.groupby(configs.to_numpy(), sort=False).indices.values()]
-
     def _parameters(self, rows: pd.DataFrame) -> list[str]:
         names = rows.attrs.get("tune_params_keys", self.about["parameters"])
-        return [name for name in names if name in rows and name != self.about["clock"]]
+        return [name for name in names if name in rows and name not in self._clocks]
 
-    def _examples(self, rows: pd.DataFrame, queries: Sequence[_Query]) -> dict[str, Examples]:
-        asked, time = in_mhz(rows[self.about["clock"]]).to_numpy(), rows["time"].to_numpy(float)
-        seen = in_mhz(rows["core_freq"]).to_numpy() if "core_freq" in rows else asked
-        ceiling = np.where(seen < asked - CLOCK_TOLERANCE_MHZ, seen, np.inf)  # where the GPU held its clock down
-        keys = {kind_of(key): key for key in self.about["keys"]}
-        power = rows[keys["power"]] if "power" in keys else rows[keys.get("energy", "time")] / time * 1000
-        watts = power.to_numpy(float)
-        wanted = np.array([clock for _, clock in queries])
-        nearest = np.array([known[np.abs(asked[known] - clock).argmin()] for known, clock in queries])
-        reached = np.minimum(wanted, ceiling[nearest]) / np.minimum(asked, ceiling)[nearest]
-        slowdown = _slowdown(reached, (time * asked)[nearest], self.about.get("usual_cycles"))
-        power_ratio = 1 / slowdown
-        for i, (known, clock) in enumerate(queries):
-            if len(known) > 1:
-                slowdown[i] = _piecewise_linear(1 / asked[known], time[known], 1 / clock) / time[nearest[i]]
-                power_ratio[i] = _power_at(asked[known], watts[known], clock) / watts[nearest[i]]
-        step, level, load = np.log(wanted / asked[nearest]), np.log(wanted * asked[nearest]) / 2, np.log(watts[nearest])
-        inputs = {"clock": wanted, "measured_clock": asked[nearest], "clock_log_ratio": step, "power": load}
-        derived = {
-            "step × level": step * level,
-            "step × power": step * load,
-            "step × time": step * np.log(time[nearest]),
-            "held_down": np.log(reached) - step,
-        }
-        change = {"time": slowdown, "power": power_ratio, "energy": slowdown * power_ratio}
-        examples, distance = {}, (np.abs(step) + _NOISE_STEP) / (_UNIT_STEP + _NOISE_STEP)
-        for key in self.about["keys"]:
-            reference = np.log(rows[key].to_numpy(float)[nearest])
-            analytical = reference + np.log(change[str(kind_of(key))])
-            examples[key] = Examples(pd.DataFrame(inputs), pd.DataFrame(derived), analytical, reference, distance)
-        return examples
+    def _sweeps(self, rows: pd.DataFrame) -> Sweeps:
+        top_mhz = in_mhz(pd.Series(self.about["clocks"] or [1])).max()
+        return Sweeps(rows, self._clocks, self._parameters(rows), top_mhz)
 
-    def estimate(self, rows: pd.DataFrame, clocks: Iterable[float] | None = None) -> pd.DataFrame:
-        """A row for each configuration at each of `clocks` (in MHz; by default the training's) that it lacks."""
-        clock, rows = self.about["clock"], self._usable(rows, only_timed="time" in self.keys)
-        settings = pd.Series(list(clocks or self.about["clocks"])).drop_duplicates()
-        mhz, wanted = in_mhz(rows[clock]).to_numpy(), dict(zip(in_mhz(settings), settings, strict=True))
-        series = self._series(rows)
-        check_limit("clocks", max(len(wanted), len(set(mhz))), "Give fewer")
-        check_limit("rows", len(series) * len(wanted), "Name fewer clocks with --freq")
-        queries = [(known, value) for known in series for value in wanted if value not in mhz[known]]
-        if not queries:
+    def estimate(
+        self, rows: pd.DataFrame, clocks: Iterable[float] | None = None, memory_clocks: Iterable[float] | None = None
+    ) -> pd.DataFrame:
+        """A row for each configuration at each cell that it lacks. Clocks are in MHz, and by default the training's."""
+        sweeps = self._sweeps(rows := self._usable(rows, only_timed="time" in self.keys))
+        settings = self._settings(clocks, memory_clocks)
+        wanted = cells_of(settings, self._clocks)
+        check_limit("clocks", max(len(wanted), *map(len, sweeps.series), 0), "Give fewer")
+        check_limit("rows", len(sweeps.series) * len(wanted), "Name fewer clocks with --freq")
+        tables = []
+        lacking = [
+            (known, ~(wanted[:, None] == sweeps.cells[known]).all(axis=2).any(axis=1)) for known in sweeps.series
+        ]
+        has_several = SEVERAL in self.regressors["time"]
+        for is_several in (False, True):
+            own = [(known, lacks) for known, lacks in lacking if lacks.any() and (len(known) > 1) == is_several]
+            if own:
+                queries = [Query(known, wanted[lacks]) for known, lacks in own]
+                situation = SEVERAL if has_several and (is_several or ONE not in self.regressors["time"]) else ONE
+                first = np.concatenate([np.full(lacks.sum(), known[0]) for known, lacks in own])
+                cells = settings.iloc[np.concatenate([np.flatnonzero(lacks) for _, lacks in own])]
+                parts = (rows[self._parameters(rows)].iloc[first], cells, self._estimates(sweeps, queries, situation))
+                tables.append(pd.concat([part.set_axis(first) for part in parts], axis=1))
+        if not tables:
             raise InputError("No measured configuration lacks any of the clocks. Name other clocks with --freq.")
-        examples = self._examples(rows, queries)
-        several = np.array([len(known) > 1 for known, _ in queries])
-        applies = {"several_clocks": several, "one_clock": np.ones_like(several)}
-        estimates = self._by_situation(applies, lambda key, _, mask: examples[key][mask])
-        for power, energy in self.about.get("energy_of", {}).items():  # so that the three agree
-            watts = 1000 * estimates[f"predicted_{energy}"] / estimates["predicted_time"]
-            names = [f"predicted_{power}{end}" for end in ("", "_low", "_high")]
-            estimates[names] = estimates[names].mul(watts / estimates[names[0]], axis=0)
-        configs = rows[self._parameters(rows)].iloc[[known[0] for known, _ in queries]].reset_index(drop=True)
-        return configs.assign(**{clock: [wanted[value] for _, value in queries]}).join(estimates)
+        return pd.concat(tables).sort_index(kind="stable").reset_index(drop=True)
+
+    def _settings(self, *asked: Iterable[float] | None) -> pd.DataFrame:
+        columns = {}
+        for name, given, trained, option in zip(
+            self._clocks, asked, ("clocks", "memory_clocks"), ("--freq", "--mem-freq"), strict=True
+        ):
+            if name:
+                columns[name] = list(dict.fromkeys(given or self.about[trained]))
+            elif given:
+                raise InputError(f"The model was trained without a sweep of that clock. Leave out {option}.")
+        check_limit("clocks", int(np.prod([len(values) for values in columns.values()])), "Give fewer")
+        return pd.DataFrame(itertools.product(*columns.values()), columns=list(columns))
+
+    def _estimates(self, sweeps: Sweeps, queries: Sequence[Query], situation: str) -> pd.DataFrame:
+        times = [sweeps.times(query, self.about["peak_traffic"]) for query in queries]
+        examples = sweeps.examples(queries, sweeps.ms, times, _load(sweeps, self.keys))
+        found, energies = {"time": self.regressors["time"][situation].predict(examples)}, dict[str, Examples]()
+        for key in (key for key in self.keys if key != "time"):
+            source = self.about["energy_of"].get(key, key)
+            if source not in energies:
+                joules, board = sweeps.joules(source), board_from(self.about["boards"][situation].get(source))
+                formulas = [sweeps.energies(query, ms, joules, board) for query, ms in zip(queries, times, strict=True)]
+                energies[source] = sweeps.examples(queries, joules, formulas, joules)
+            found[key] = self.regressors[key][situation].predict(energies[source])
+            if kind_of(key) == "power":
+                values = ["predicted", "low", "high"]
+                found[key][values] = found[key][values].mul(1000 / found["time"]["predicted"], axis=0)
+        ends = {"predicted": "", "low": "_low", "high": "_high"}
+        table = {f"predicted_{key}{end}": found[key][name] for key in self.keys for name, end in ends.items()}
+        return pd.DataFrame(table).assign(outside=joined(*(found[key]["outside"] for key in self.keys)))
 
 
-def clock_of(parameters: Sequence[str]) -> str:
-    """The parameter that sets the core clock."""
-    if not (clocks := [name for name in CLOCK_PARAMETERS if name in parameters]):
-        raise InputError(f"The cache has no parameter {CLOCK_PARAMETERS[0]}. Sweep the clock with `kte tune --freq`.")
-    return clocks[0]
+def with_energy(rows: pd.DataFrame, keys: Iterable[str]) -> pd.DataFrame:
+    """With `DERIVED_ENERGY`, if that is among the keys and only a power was measured."""
+    power = next((name for name in keys if kind_of(name) == "power" and name in rows), None)
+    if power is None or DERIVED_ENERGY in rows or DERIVED_ENERGY not in keys or "time" not in rows:
+        return rows
+    return rows.assign(**{DERIVED_ENERGY: rows[power] * rows["time"] / 1000})
 
 
-def _slowdown(clock_ratio: np.ndarray, cycles: np.ndarray, usual_cycles: float | None) -> np.ndarray:
-    """The ratio of times. Cycles beyond the usual ones are taken as waiting for memory, which no clock changes."""
-    waiting = 0 if usual_cycles is None else np.maximum(0, 1 - usual_cycles / cycles)
-    return waiting + (1 - waiting) / clock_ratio
+def _load(sweeps: Sweeps, keys: Sequence[str]) -> np.ndarray:
+    """Each row's energy, since its power hints at what its kernel waits for."""
+    key = next((key for key in keys if kind_of(key) != "time"), None)
+    return sweeps.joules(key) if key else sweeps.ms / 1000
 
 
-def _piecewise_linear(x: np.ndarray, y: np.ndarray, wanted: float) -> float:
-    """On the line through the two points around `wanted`. Beyond them, y grows at most in proportion to x."""
-    x, y = x[np.argsort(x)], y[np.argsort(x)]
-    if x[0] <= wanted <= x[-1]:
-        return float(np.interp(wanted, x, y))
-    end, inner = (0, 1) if wanted < x[0] else (-1, -2)
-    slope = np.clip((y[end] - y[inner]) / (x[end] - x[inner]), 0, y[end] / x[end])
-    return float(y[end] + slope * (wanted - x[end]))
-
-
-def _power_at(clocks: np.ndarray, watts: np.ndarray, wanted: float) -> float:
-    """The fitted curve gives the shape, and it is bent to pass through the measurements."""
-    if len(clocks) < MIN_PROBES or np.isnan(watts).any():
-        return _piecewise_linear(clocks, watts, wanted)
-    order = np.argsort(clocks)
-    curve = power_curve(clocks, watts, np.append(clocks, wanted))
-    return float(curve[-1] * np.interp(wanted, clocks[order], (watts / curve[:-1])[order]))
+def _fit(kind: str, lessons: Lessons, about: dict[str, Any], situation: str) -> dict[str, Regressor]:
+    """A power follows the energy that it is behind, so that the three keys agree."""
+    sweeps, keys, peak = lessons.sweeps, about["keys"], about["peak_traffic"]
+    times = [sweeps.times(query, peak) for query in lessons.queries]
+    time = lessons.fitted(kind, sweeps.examples(lessons.queries, sweeps.ms, times, _load(sweeps, keys)), sweeps.ms)
+    sources = {key: about["energy_of"].get(key, key) for key in keys if key != "time"}
+    found = {
+        name: fit_energy(kind, lessons, sweeps.joules(name), peak, time) for name in dict.fromkeys(sources.values())
+    }
+    about["boards"][situation] = {name: each.board._asdict() for name, each in found.items() if each.board}
+    regressors = {"time": time.regressor}
+    for key, name in sources.items():
+        energy = found[name].fit
+        if kind_of(key) == "power":
+            errors = energy.errors - time.errors + np.log(sweeps.joules(name) / sweeps.joules(key))[lessons.answers]
+            energy = lessons.with_margin(Fit(energy.regressor, errors), found[name].examples)
+        regressors[key] = energy.regressor
+    return regressors

@@ -11,7 +11,7 @@ import pandas as pd
 from kernel_tuner_ext.caches import read_csv
 from kernel_tuner_ext.errors import InputError, KteWarning
 from kernel_tuner_ext.files import PathLike, open_text
-from kernel_tuner_ext.models.gpus import GpuTable
+from kernel_tuner_ext.models.gpus import SPECIFICATIONS, GpuTable
 from kernel_tuner_ext.models.limits import check_limit
 from kernel_tuner_ext.models.training_data import CSV_SUFFIXES, files_in
 
@@ -21,7 +21,6 @@ _WIDE_SIZE_RATIO = 16  # over such a range of sizes, a kernel that really ran ha
 _FLAT_TIME_RATIO = 1.5  # by at least this factor
 
 _LAUNCH = ["kernel", "size", "rows", "block", "iters"]  # rows that agree in these measured the same work
-_SPECIFICATIONS = "gpu_metrics.json"
 _REQUIRED = ("kernel", "gpu_device_name", "mean_ms", "block", "grid_blocks", "regs", "FLOPs", "BYTES")
 _OPTIONAL = ("std_ms", "N", "rows", "cols", "iters", "shmem", "working_set_bytes")
 _GPU_COLUMNS = {
@@ -53,8 +52,8 @@ def read_measurements(sources: Sequence[PathLike], gpus: GpuTable) -> pd.DataFra
     """
     tables = []
     for source in sources:
-        if (Path(source) / _SPECIFICATIONS).is_file():
-            gpus.read(Path(source) / _SPECIFICATIONS)
+        if (Path(source) / SPECIFICATIONS).is_file():
+            gpus.read(Path(source) / SPECIFICATIONS)
         for path in files_in(source, CSV_SUFFIXES):
             table = _named(path, read_csv(path))
             if path != Path(source) and sum(name in table for name in _REQUIRED) < 2:
@@ -152,4 +151,4 @@ def _learn_gpu(path: Path, name: str, rows: pd.DataFrame, gpus: GpuTable) -> str
     try:
         return gpus.add({"name": name, **given}).name
     except InputError as error:
-        raise InputError(f"{path}, line {rows.index[0]}: {error} Use --gpus FILE or {_SPECIFICATIONS}.") from None
+        raise InputError(f"{path}, line {rows.index[0]}: {error} Use --gpus FILE or {SPECIFICATIONS}.") from None

@@ -11,9 +11,9 @@ from kernel_tuner_ext.errors import InputError
 from kernel_tuner_ext.files import PathLike
 from kernel_tuner_ext.models.across_gpus.roofline import USUAL_FLOOR_US, patterns, rates, transfer
 from kernel_tuner_ext.models.base import Model, joined
-from kernel_tuner_ext.models.gpus import GpuTable, entry_of
+from kernel_tuner_ext.models.gpus import GpuTable, entry_of, gpu_table_of
 from kernel_tuner_ext.models.learning.examples import Examples, Fold, group_folds
-from kernel_tuner_ext.models.learning.fitting import fit
+from kernel_tuner_ext.models.learning.fitting import Fit, fit, margin_for_new_group
 from kernel_tuner_ext.models.learning.regressor import FEATURE_COLUMNS, Regressor
 
 _ROUNDS = {"new_gpu": 40, "new_size": 80, "new_kernel": 80}  # of boosting; choosing them on so few groups is noisier
@@ -46,9 +46,12 @@ class GpuModel(Model):
         examples, regressors = blank._examples(pairs, gpus), {}
         for name in situations:
             held_out = blank._examples(pairs, gpus, knows_target=False) if name == "new_gpu" else None
-            regressors[name], _ = fit(kind, examples, measured, _folds(pairs, name), held_out, {None: [_ROUNDS[name]]})
+            found = fit(kind, examples, measured, _folds(pairs, name), held_out, {None: [_ROUNDS[name]]})
+            regressors[name] = _for_new_gpu(found, pairs) if name == "new_gpu" else found.regressor
         if kind == "hybrid" and "new_kernel" in situations:
-            regressors[_UNCORRECTED], _ = fit("analytical", examples, measured, _folds(pairs, "new_gpu"))
+            regressors[_UNCORRECTED] = _for_new_gpu(
+                fit("analytical", examples, measured, _folds(pairs, "new_gpu")), pairs
+            )
         rows = pairs[["kernel", "pattern", *_DESCRIPTION, "gpu", "target", "target_time"]]
         return cls(about, {"time": regressors}, rows)
 
@@ -59,13 +62,7 @@ class GpuModel(Model):
         return cls(about, {"time": {"new_gpu": Regressor("analytical", pd.DataFrame(columns=FEATURE_COLUMNS))}})
 
     def gpu_table(self, *files: PathLike) -> GpuTable:
-        """The bundled GPUs, then those of the training, and then those of `files`."""
-        table = GpuTable()
-        for entry in self.about["gpus"]:
-            table.add(entry)
-        for path in files:
-            table.read(path)
-        return table
+        return gpu_table_of(self.about["gpus"], files)
 
     def _examples(self, pairs: pd.DataFrame, gpus: GpuTable, knows_target: bool = True) -> Examples:
         def calibrated(gpu: DeviceInfo) -> DeviceInfo:
@@ -100,6 +97,10 @@ class GpuModel(Model):
         if self.about["gpus"]:  # an untrained model has no range to leave
             table["outside"] = joined(np.where(new_gpu, "GPU", ""), np.where(new_kernel, "kernel", ""), table.outside)
         return table.set_axis(rows.index)
+
+
+def _for_new_gpu(found: Fit, pairs: pd.DataFrame) -> Regressor:
+    return dataclasses.replace(found.regressor, margin=margin_for_new_group(found.errors, pairs["target"].to_numpy()))
 
 
 def _launch_floor_us(pairs: pd.DataFrame) -> float | None:

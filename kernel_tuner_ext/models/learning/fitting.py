@@ -12,7 +12,8 @@ from kernel_tuner_ext.models.learning.boosters import booster_of, trees_of_boost
 from kernel_tuner_ext.models.learning.examples import Examples, Fold
 from kernel_tuner_ext.models.learning.regressor import FEATURE_COLUMNS, Regressor
 
-_COVERAGE = 0.9  # of an interval, as the commands promise
+_COVERAGE, _COVERAGE_SLACK = 0.9, 0.05  # of an interval, as the commands promise
+_LEAST_GAIN = 1e-4  # in the logarithm of a prediction; less is rounding
 
 # docs/figures.md names the data on which these were chosen. More and larger trees take more time, and a larger file.
 _BOOSTING = {
@@ -69,11 +70,32 @@ def fit(
     return Fit(replace(regressor, margin=margin_of(by_example / held_out.distance)), by_example)
 
 
-def margin_of(errors: np.ndarray) -> float | None:
-    """The conformal quantile of the errors of those examples that were held out."""
+def margin_of(errors: np.ndarray, groups: np.ndarray | None = None) -> float | None:
+    """The conformal quantile of the errors of those examples that were held out.
+
+    Examples of one group, such as a GPU, err alike. A few groups show less of the spread than a new one will have, so
+    the margin grows as the bound of a prediction interval does for so few values.
+    """
     sizes = np.sort(np.abs(errors[np.isfinite(errors)]))
     rank = math.ceil(_COVERAGE * (len(sizes) + 1))
-    return float(sizes[rank - 1]) if rank <= len(sizes) else None
+    count = math.inf if groups is None else len(np.unique(groups))
+    return float(sizes[rank - 1]) * math.sqrt(1 + 1 / count) if rank <= len(sizes) else None
+
+
+def margin_for_new_group(errors: np.ndarray, groups: np.ndarray) -> float | None:
+    """None unless the other groups' margin covers each group about as often as it should. That takes three groups."""
+    is_known = np.isfinite(errors)
+    errors, groups = errors[is_known], groups[is_known]
+    if len(names := np.unique(groups)) < 3:
+        return None
+    covered = (np.mean(np.abs(errors[groups == name]) <= (margin_of(errors[groups != name]) or 0)) for name in names)
+    return margin_of(errors) if all(abs(share - _COVERAGE) <= _COVERAGE_SLACK for share in covered) else None
+
+
+def helps(errors: np.ndarray, before: np.ndarray, groups: np.ndarray, *, surely: bool = True) -> bool:
+    """Whether held-out groups err less than `before`: by two standard errors if `surely`, and otherwise by one."""
+    gains = pd.Series(np.abs(before) - np.abs(errors)).groupby(groups).mean().dropna()
+    return len(gains) > 1 and bool(gains.mean() > (2 if surely else 1) * gains.sem() + _LEAST_GAIN)
 
 
 def _unfitted(kind: str, *tables: pd.DataFrame) -> Regressor:

@@ -9,11 +9,13 @@ import numpy as np
 
 from kernel_tuner_ext.core import Config, ProductSpace
 from kernel_tuner_ext.core.dominance import front_indices
+from kernel_tuner_ext.core.objectives import Objective
 from kernel_tuner_ext.search.history import History, first_new
 from kernel_tuner_ext.search.surrogate.acquisition import Acquisition
 from kernel_tuner_ext.search.surrogate.gp import Posterior
 from kernel_tuner_ext.search.surrogate.proposer import Proposer
 from kernel_tuner_ext.search.surrogate.scores import best_first
+from kernel_tuner_ext.search.surrogate.trend import Curve, Trend
 
 # "Tuned" means chosen on the seven public spaces of docs/figures.md, of which only AD4000 sweeps a clock.
 _NOISE_VARIANCE = 0.007**2  # Tuned. Of a log cost, so 0.7%. More smooths over real steps between clocks.
@@ -36,11 +38,14 @@ class ClockModel:
     A point is a kernel's number i and the settings s, each scaled to 0 to 1. With M = (1 + |s - s'|) exp(-|s - s'|):
         k = effect² M + [i = i'] (1 + (own share × effect)² M)
     `effect` is how far the settings are expected to move a log cost: the log of their widest ratio, from 5% up to 1.
+
+    Its mean is the analytical model across clocks, fitted to the kernel that was measured at most settings.
     """
 
     noise = _NOISE_VARIANCE
 
-    def __init__(self, space: ProductSpace) -> None:
+    def __init__(self, space: ProductSpace, objectives: Sequence[Objective]) -> None:
+        self._trend = Trend(space.settings, objectives)
         values = np.array(space.settings.configs, dtype=float)
         low, high = values.min(axis=0), values.max(axis=0)
         scaled = (values - low) / np.where(high > low, high - low, 1)
@@ -62,13 +67,24 @@ class ClockModel:
 
     def predict(self, measured: list[Config], logs: np.ndarray, wanted: list[Config]) -> tuple[np.ndarray, Posterior]:
         """The log costs of `wanted`, given those of `measured`, and their uncertainty."""
-        return self._predict(self._points(measured), logs, self._points(wanted))
+        trend, setting_of = self._fitted_trend(measured, logs), self._space.setting_of
+        mean, posterior = self._predict(
+            self._points(measured), logs - trend(map(setting_of, measured)), self._points(wanted)
+        )
+        return mean + trend(map(setting_of, wanted)), posterior
+
+    def _fitted_trend(self, measured: list[Config], logs: np.ndarray) -> Curve:
+        kernels = list(map(self._space.kernel_of, measured))
+        most_swept = Counter(kernels).most_common(1)[0][0]
+        own = [n for n, kernel in enumerate(kernels) if kernel == most_swept]
+        return self._trend.fit([self._space.setting_of(measured[n]) for n in own], logs[own])
 
     def levels(self, measured: list[Config], logs: np.ndarray) -> tuple[list[Config], np.ndarray]:
         """Each measured kernel, and its mean log costs with the common curve taken out. NaN if it has none."""
         has_all = np.isfinite(logs).all(axis=1)
         if has_all.any():
-            x = self._points(measured)
+            trend = self._fitted_trend(list(itertools.compress(measured, has_all)), logs[has_all])
+            x, logs = self._points(measured), logs - trend(map(self._space.setting_of, measured))
             positions, which = np.unique(x[:, 1:], axis=0, return_inverse=True)
             points = np.column_stack([np.full(len(positions), _NO_KERNEL), positions])
             curve = self._predict(x[has_all], logs[has_all], points)[0]
@@ -102,7 +118,7 @@ class SweepProposer:
     ) -> None:
         self._space, self._proposer, self._rng = space, proposer, rng
         self._initial_configs, self._budget = history.initial_configs, len(history.rows) + history.remaining
-        self._model = ClockModel(space)
+        self._model = ClockModel(space, history.objectives)
         self._acquisition = Acquisition(within, self._model.effect)
 
     def propose(self, count: int, measured: list[Config], logs: np.ndarray, pending: list[Config]) -> list[Config]:
