@@ -1,8 +1,9 @@
 """Replay brute-forced caches, and compare this package's strategies with Kernel Tuner's.
 
 Every strategy gets Kernel Tuner's `Searchspace` of all the cache's configurations, the failed ones included, and
-pays for each distinct one. One of Kernel Tuner's that ends early is started again. `CACHE:KEY` names an objective
-other than time, and `CACHE:KEY,KEY` a front, which is scored by its hypervolume.
+pays for each distinct one. One of Kernel Tuner's that ends early is started again. `optuna:tpe`, `optuna:gp` and
+`optuna:nsga2` are Optuna's samplers, where it is installed. `CACHE:KEY` names an objective other than time,
+and `CACHE:KEY,KEY` a front, which is scored by its hypervolume.
 """
 
 import argparse
@@ -112,6 +113,10 @@ def curves_of(name: str, replay: Replay, others: list[Replay], seeds: range, bud
         np.random.seed(seed)
         if name == WITH_PRIORS:
             curves.append(replay.curve(name, Surrogate(seed, priors=priors), budget))
+        elif name.startswith("optuna:"):
+            from optuna_peer import OptunaStrategy
+
+            curves.append(replay.curve(name, OptunaStrategy(name.removeprefix("optuna:"), seed), budget))
         elif name in STRATEGIES:
             curves.append(replay.curve(name, make_strategy(name, seed=seed), budget))
         else:

@@ -15,11 +15,12 @@ import threading
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from multiprocessing.connection import Connection, Pipe
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 
 from kernel_tuner_ext.errors import InputError, KteError, TuningError
+from kernel_tuner_ext.shared_arrays import LEAST_BYTES, SharedArrays, read_arrays
 
 
 class ChildDied(KteError):
@@ -32,6 +33,14 @@ class ChildTimedOut(KteError):
 
 class ChildRaised(TuningError):
     """A call raised an exception that is not one of this package's. The message has its traceback."""
+
+
+class _Packed(NamedTuple):
+    """Pickled arguments, whose large arrays lie in shared memory."""
+
+    body: bytes
+    spans: list[tuple[int, int]]
+    copies: bool
 
 
 class Child:
@@ -51,11 +60,12 @@ class Child:
         first, self._in_prelude = _pack((prelude, ())), prelude is not None
         self._connection, theirs = Pipe()
         watched, self._lifeline = os.pipe()
-        self._kill_lock = threading.Lock()
+        self._kill_lock, self._arrays = threading.Lock(), SharedArrays()
+        descriptors = theirs.fileno(), watched, self._arrays.fileno()
         self._process = subprocess.Popen(
-            [sys.executable, "-c", f"import {__name__} as p; p.serve({theirs.fileno()}, {watched})"],
+            [sys.executable, "-c", f"import {__name__} as p; p.serve{descriptors}"],
             stdin=subprocess.DEVNULL,
-            pass_fds=(theirs.fileno(), watched),
+            pass_fds=descriptors,
             env=python_environment(environment or {}),
             start_new_session=True,  # Ctrl-C is for the parent, and one signal ends the child with its own children
         )
@@ -71,7 +81,23 @@ class Child:
 
     def call(self, method: str, *arguments: Any, timeout: float | None = None) -> Any:
         """The result of a method of the object. After `ChildDied` or `ChildTimedOut` the child is gone."""
-        message = _pack((method, arguments))
+        return self._send(_pack((method, arguments)), timeout)
+
+    def call_with_arrays(self, method: str, *arguments: Any, copies: bool) -> Any:
+        """Large arrays go through shared memory. Unless the child `copies` them, they last until the next such call."""
+        large: list[pickle.PickleBuffer] = []
+
+        def stays(buffer: pickle.PickleBuffer) -> bool:
+            is_small = buffer.raw().nbytes < LEAST_BYTES
+            large.extend([] if is_small else [buffer])
+            return is_small
+
+        body = _pack(arguments, stays)
+        with self._kill_lock:
+            spans = self._arrays.write(large) if self._lifeline >= 0 else []
+        return self._send(_pack((method, _Packed(body, spans, copies))), None)
+
+    def _send(self, message: bytes, timeout: float | None) -> Any:
         self.await_prelude()
         while self._unsent:
             self._exchange(self._unsent.pop(), None)
@@ -110,6 +136,7 @@ class Child:
                     os.killpg(self._process.pid, signal.SIGKILL)
                 os.close(self._lifeline)
                 self._lifeline = -1
+                self._arrays.close()
             if wait:
                 self._process.wait()
 
@@ -123,6 +150,9 @@ class InProcess:
     def call(self, method: str, *arguments: Any, timeout: float | None = None) -> Any:
         """The arguments are copied, as they are on their way to a child."""
         return getattr(self._object, method)(*pickle.loads(_pack(arguments)))
+
+    def call_with_arrays(self, method: str, *arguments: Any, copies: bool) -> Any:
+        return self.call(method, *arguments)
 
     def kill(self) -> None:
         """There is no process to end."""
@@ -141,9 +171,9 @@ def python_environment(further: Mapping[str, str]) -> dict[str, str]:
     return {**os.environ, "PYTHONPATH": path, "PYTHONUNBUFFERED": "1", **further}
 
 
-def _pack(message: Any) -> bytes:
+def _pack(message: Any, stays: Callable[[pickle.PickleBuffer], bool] | None = None) -> bytes:
     try:
-        return cloudpickle.dumps(message)
+        return cloudpickle.dumps(message, buffer_callback=stays)
     except (TypeError, ValueError, pickle.PicklingError) as error:
         raise InputError(
             f"Something cannot be sent to the measuring process: {error}. "
@@ -157,7 +187,7 @@ def describe_exit(status: int) -> str:
     return f"the process exited with status {status}"
 
 
-def serve(channel: int, lifeline: int) -> None:
+def serve(channel: int, lifeline: int, arrays: int = -1) -> None:
     """The child's main function: make the object, then answer calls until the parent goes away."""
     _end_with_parent(lifeline)
     connection, target = Connection(channel), None
@@ -166,6 +196,10 @@ def serve(channel: int, lifeline: int) -> None:
             message = connection.recv_bytes()
             try:
                 action, arguments = pickle.loads(message)
+                if isinstance(packed := arguments, _Packed):
+                    arguments = pickle.loads(
+                        packed.body, buffers=read_arrays(arrays, packed.spans, copies=packed.copies)
+                    )
                 if callable(action):
                     target, reply = action(*arguments), cloudpickle.dumps((True, None))
                 else:

@@ -40,6 +40,14 @@ def _own_journals(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("KTE_JOURNAL_DIR", str(tmp_path_factory.mktemp("journals")))
 
 
+@pytest.fixture(autouse=True)
+def _no_pool_is_kept():
+    from kernel_tuner_ext.tuning.kept_pools import close_pools
+
+    yield
+    close_pools()
+
+
 @pytest.fixture(scope="module", autouse=True)
 def _workers():
     """Starting a process takes most of a small run, so workers stay in this one unless a test is slow anyway."""

@@ -183,6 +183,9 @@ class Backend:
         """What the compiler said, or None if something else has raised this error."""
         return None if failure_kind_of(error) is FailureKind.OUT_OF_MEMORY else str(error)
 
+    def release_memory(self) -> None:
+        """Give the device back what an allocator has kept of freed arrays."""
+
     def forget_kernels(self) -> None:
         """Let go of all compiled code, and of whatever it has stored in its own variables."""
         self._functions.clear()
@@ -242,6 +245,10 @@ class Backend:
     def keep(self, array: np.ndarray) -> Any:
         """A private copy of a host array, in the place from which `restore` and the comparisons use it fastest."""
         return raw(array).copy(order="K")
+
+    def keep_uploaded(self, argument: Buffer, array: np.ndarray) -> Any:
+        """As `keep`, for an array that has just become this argument."""
+        return self.keep(array)
 
     def snapshot(self, argument: Buffer, like: np.ndarray) -> Any:
         """What `keep` gives, for the contents of a device argument that is shaped like `like`."""

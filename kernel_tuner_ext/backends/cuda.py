@@ -107,6 +107,9 @@ class CupyBackend(Backend):
     def timer(self, runnable: Runnable, arguments: Arguments) -> Timer:
         return _CupyTimer(self, runnable, arguments)
 
+    def release_memory(self) -> None:
+        cp.get_default_memory_pool().free_all_blocks()
+
     def as_array(self, argument: Buffer) -> Any:
         return argument
 
@@ -115,6 +118,9 @@ class CupyBackend(Backend):
             return cp.array(raw(array))
         except cp.cuda.memory.OutOfMemoryError:
             return super().keep(array)
+
+    def keep_uploaded(self, argument: Buffer, array: np.ndarray) -> Any:
+        return self.snapshot(argument, array)
 
     def snapshot(self, argument: Buffer, like: np.ndarray) -> Any:
         try:

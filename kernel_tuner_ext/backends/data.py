@@ -1,6 +1,7 @@
 """A problem's data on the device: binding it to a runnable, and checking what that leaves in it."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -34,9 +35,15 @@ class DeviceData:
         writable = [np.require(x, requirements="W") if isinstance(x, np.ndarray) else x for x in data.arguments]
         self._data, self.backend, self.first_ms = dataclasses.replace(data, arguments=writable), backend, 0.0
         self._on_device = backend.upload(writable)
-        arrays = (each for argument in writable for each in compat.variants_of(argument))
+        pairs = (
+            zip(*map(compat.variants_of, pair), strict=True) for pair in zip(writable, self._on_device, strict=True)
+        )
         # Now, because a host function works in the arrays themselves.
-        self._initial = {id(array): backend.keep(array) for array in arrays if isinstance(array, np.ndarray)}
+        self._initial = {
+            id(array): backend.keep_uploaded(buffer, array)
+            for array, buffer in itertools.chain(*pairs)
+            if isinstance(array, np.ndarray)
+        }
         self._answers: dict[int, Any] = {}
         self._checks = [DeviceData(backend, each) for each in data.checks]
 

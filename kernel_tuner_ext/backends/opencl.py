@@ -5,6 +5,7 @@ import functools
 import statistics
 import time
 import warnings
+from typing import Any
 from uuid import UUID
 
 import numpy as np
@@ -26,6 +27,19 @@ _BUILD_FAILURES = (
     _STATUS.INVALID_BINARY,
     _STATUS.INVALID_KERNEL_NAME,
 )
+
+_LARGE_BYTES, _LARGEST_SHARE = 16 << 20, 0.25
+"""From this size on, and up to this share of the device's memory, an argument is restored and compared there."""
+
+_DIFFER = """
+__kernel void differ(__global const uchar *one, __global const uchar *other, long bytes, __global int *differs) {
+    const long item = get_global_id(0);
+    if (64 * item + 64 <= bytes) {
+        if (any(((__global const uint16 *)one)[item] != ((__global const uint16 *)other)[item])) *differs = 1;
+    } else {
+        for (long i = 64 * item; i < bytes; i++) if (one[i] != other[i]) *differs = 1;
+    }
+}"""
 
 
 def device_uuid(device: cl.Device) -> str | None:
@@ -119,6 +133,39 @@ class OpenCLBackend(Backend):
         event = cl.enqueue_nd_range_kernel(stream, function, (x * a, y * b, z * c), launch.block)
         if self.events is not None:
             self.events.append(event)
+
+    def keep_uploaded(self, argument: Buffer, array: np.ndarray) -> Any:
+        """A large array's copy stays on the device if there is room, so that no configuration waits for a transfer."""
+        if not _LARGE_BYTES <= array.nbytes <= _LARGEST_SHARE * self.dev.ctx.devices[0].global_mem_size:
+            return self.keep(array)
+        try:
+            kept = cl.Buffer(self.dev.ctx, cl.mem_flags.READ_WRITE, array.nbytes)
+            cl.enqueue_copy(self.stream, kept, argument).wait()
+        except cl.MemoryError:
+            return self.keep(array)
+        return kept
+
+    def restore(self, argument: Buffer, kept: Any) -> None:
+        if isinstance(kept, cl.Buffer):
+            cl.enqueue_copy(self.stream, argument, kept).wait()
+        else:
+            super().restore(argument, kept)
+
+    def equals(self, argument: Buffer, like: np.ndarray, kept: Any) -> bool:
+        if not isinstance(kept, cl.Buffer):
+            return super().equals(argument, like, kept)
+        flags, differs = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR, np.zeros(1, np.int32)
+        on_device = cl.Buffer(self.dev.ctx, flags, hostbuf=differs)
+        items = -(-like.nbytes // (64 * 256)) * 256
+        self._differ(self.stream, (items,), None, argument, kept, np.int64(like.nbytes), on_device)
+        cl.enqueue_copy(self.stream, differs, on_device)
+        return not differs[0]
+
+    @functools.cached_property
+    def _differ(self) -> cl.Kernel:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", cl.CompilerWarning)
+            return cl.Program(self.dev.ctx, _DIFFER).build().differ
 
     def _compiler_log(self, error: Exception) -> str | None:
         """PyOpenCL puts three lines of its own, and the device's name, before the log."""

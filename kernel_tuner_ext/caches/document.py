@@ -112,6 +112,11 @@ class CacheReader:
         self._closing_braces = 0  # since the last row: one ends the rows, and two end the file
         self._in_damage = False  # whether there was damage since the last row
 
+    @property
+    def header(self) -> dict[str, Any]:
+        """As far as it has been read."""
+        return self._document.header
+
     def find_header(self) -> bool:
         """Read up to the first row. False if the file is not a Kernel Tuner cache."""
         while len(self.text) < MAX_HEADER_CHARS:

@@ -1,6 +1,8 @@
 """Tune a log, a MetaSchedule database, an ONNX model or a workload for time and energy."""
 
 import argparse
+import importlib
+import time
 from contextlib import closing
 from dataclasses import fields, replace
 from typing import Any
@@ -10,6 +12,9 @@ from kernel_tuner_ext.cli._options import count, names, seconds
 from kernel_tuner_ext.cli._output import print_json
 from kernel_tuner_ext.cli.doctor import offer_to_restore
 from kernel_tuner_ext.errors import InputError
+
+_AROUND_S = 1.5
+"""Of a time limit, what starting Python, a row under way, and the last summary and plot take."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--record", type=int, metavar="I", help="start from this record alone, counted from 0")
     budget = "configurations per workload, resumed ones included (default: 100)"
     add("--budget", type=count, metavar="N", help=budget)
-    add("--time-limit", dest="time_limit_s", type=seconds, metavar="S", help="seconds of search for all workloads")
+    add("--time-limit", dest="time_limit_s", type=seconds, metavar="S", help="seconds for the whole command")
     strategies = "surrogate (default), droplet, random, genetic, grid, one of Kernel Tuner's, or FILE.py:Class"
     add("--strategy", default="surrogate", metavar="NAME", help=strategies)
     add(
@@ -73,6 +78,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    began = time.monotonic()
     from kernel_tuner_ext.sketches import SketchLog
     from kernel_tuner_ext.sketches.network import Network
     from kernel_tuner_ext.sketches.sources import joined, open_any_sketches, within_ansor
@@ -88,27 +94,36 @@ def run(arguments: argparse.Namespace) -> None:
     if len(opened) == 1 and isinstance(opened[0], SketchLog):
         network = Network.of_log(replace(opened[0], sketches=sketches))
 
-    from kernel_tuner_ext.analysis import plot_front
-    from kernel_tuner_ext.analysis.pareto import require_front
-    from kernel_tuner_ext.caches import read_cache
-    from kernel_tuner_ext.cli._front import print_front, summarise
     from kernel_tuner_ext.cli._progress import ProgressBar
     from kernel_tuner_ext.workflows.tune_sketches import TuneOptions, tune_sketches
 
     given: dict[str, Any] = vars(arguments) | {"ncu": _options.ncu_arguments(arguments)}
     chosen = TuneOptions(**{field.name: given[field.name] for field in fields(TuneOptions) if field.name in given})
+    if limit_s := chosen.time_limit_s:
+        chosen = replace(chosen, time_limit_s=max(limit_s - (time.monotonic() - began) - _AROUND_S, limit_s / 10))
     offer_to_restore()
     if network:
         _network.tune(network, chosen, arguments, is_log=bool(opened))
         return
-    summaries, progress = [], ProgressBar()
+
+    class Progress(ProgressBar):
+        def opening(self) -> None:
+            importlib.import_module("kernel_tuner_ext.cli._front")
+
+    summaries, progress = [], Progress()
     with closing(tune_sketches(sketches, arguments.cache, chosen, progress)) as paths:  # restores the device
         for path in paths:
+            from kernel_tuner_ext.analysis.pareto import require_front
+            from kernel_tuner_ext.caches import read_cache
+            from kernel_tuner_ext.cli._front import print_front, summarise
+
             table = read_cache(path)
             summaries.append({"cache": str(path), **summarise(table, arguments.objectives)})
             if not arguments.json:
                 print_front(str(path), table, arguments.objectives, raw=arguments.parameters)
             if len(summaries[-1]["objectives"]) > 1 and summaries[-1]["front"] and not arguments.no_plot:
+                from kernel_tuner_ext.analysis import plot_front
+
                 plot = path.with_name(f"{path.name.removesuffix('.json')}.png")
                 try:
                     plot_front(table, plot, arguments.objectives)

@@ -8,6 +8,7 @@ from kernel_tuner_ext.compiler.ir import Workload
 from kernel_tuner_ext.compiler.templates import TEMPLATE_KEY, TEMPLATES, analyse, schedule_from_params, unnamed_template
 from kernel_tuner_ext.compiler.templates.base import Schedule
 from kernel_tuner_ext.compiler.templates.estimate import Analysis
+from kernel_tuner_ext.compiler.templates.prior import prior_ms
 from kernel_tuner_ext.core import Config, DeviceInfo, Params, Space, UnionSpace
 from kernel_tuner_ext.errors import InputError
 
@@ -44,6 +45,7 @@ class WorkloadSpace(UnionSpace):
         super().__init__(None if list(parts) == [unnamed_template(workload)] else TEMPLATE_KEY, parts)
         # A search asks for a configuration's features and its estimate one after the other.
         self._analyse = lru_cache(maxsize=8192)(self._analyse_afresh)
+        self._prior_ms = lru_cache(maxsize=8192)(lambda x: prior_ms(self.schedule(x), self._analyse(x), device))
 
     def schedule(self, config: Config) -> Schedule:
         name, own = self.split(config)
@@ -60,10 +62,20 @@ class WorkloadSpace(UnionSpace):
 
     @cached_property
     def initial_configs(self) -> Sequence[Config]:
-        """Without the guesses that are hopeless by their estimates, such as one thread for a whole tensor's sum."""
-        configs, known = super().initial_configs, set(map(self.config_for, self.known))
+        """The leading ones, and then the other guesses by their estimates.
+
+        Hopeless guesses are left out, such as one thread for a whole tensor's sum.
+        """
+        configs, known, leading = (
+            super().initial_configs,
+            set(map(self.config_for, self.known)),
+            {*self.leading_configs()},
+        )
         most_ms = _HOPELESS * min(map(self.estimate_ms, configs), default=0)
-        return [config for config in configs if config in known or self.estimate_ms(config) <= most_ms]
+        kept = [config for config in configs if config in known or self.estimate_ms(config) <= most_ms]
+        if self.device.compute_capability is None:  # the estimates do not compare templates there, so they take turns
+            return kept
+        return sorted(kept, key=lambda config: 0 if config in leading else self.estimate_ms(config))
 
     def _analyse_afresh(self, config: Config) -> Analysis:
         return analyse(self.schedule(config), self.device)
@@ -72,7 +84,8 @@ class WorkloadSpace(UnionSpace):
         return self._analyse(config).features
 
     def estimate_ms(self, config: Config) -> float:
-        return self._analyse(config).ms
+        """With the learnt prior's correction."""
+        return self._prior_ms(config)
 
     def migrate(self, params: Params) -> Params:
         """A row of a cache that had fewer templates or fewer parameters names its schedule all the same."""

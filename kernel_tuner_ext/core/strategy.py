@@ -58,3 +58,7 @@ class QueueingRunner(ABC):
 
         The others cost no budget, and go on compiling.
         """
+
+
+class FrontSearch:
+    """Marks a strategy that is after the best rows only. The runner may leave out energy where a row is too slow."""

@@ -23,6 +23,9 @@ from kernel_tuner_ext.tuning.drift import LONG_WINDOW_S
 from kernel_tuner_ext.tuning.jobs import Job, MeasureLimits, Outcome
 from kernel_tuner_ext.tuning.passes import Pass, RunState
 
+_LIMIT_SHARE, _USUAL_S = 0.2, 6.0
+"""Of a time limit, it is left this share, or else what opening a worker for it and its windows usually take."""
+
 _REASON_CHARACTERS = 300
 """Enough for the first sentences of a library's error."""
 
@@ -45,6 +48,10 @@ class BaselinePass(Pass):
         if baseline and baseline.module and not _stored(baseline, state):
             state.devices.preload(baseline.module)
 
+    def seconds_of(self, limit_s: float, state: RunState) -> float:
+        is_due = any(not _unavailable(each, state) for each in state.problem.baselines)
+        return min(_LIMIT_SHARE * limit_s, _USUAL_S) if is_due else 0.0
+
     def run(self, state: RunState) -> None:
         entries = [entry for entry in stored_baselines(state.store.header) if is_measured(entry)]
         for row in _leaders(state):
@@ -62,6 +69,8 @@ class BaselinePass(Pass):
         for entry in _stored(baseline, state):
             if device_settings(entry) == settings and (entry.get("confirmed") or not confirms or "absent" in entry):
                 return entry
+        if state.is_late:
+            return {"library": baseline.library, "absent": "the time limit had passed"}
         state.report(f"measuring {baseline.library}")
         found = self._measure(baseline, settings, state, confirms=confirms)
         stamp = {"digest": _digest(baseline), "timestamp": str(datetime.now(timezone.utc))}

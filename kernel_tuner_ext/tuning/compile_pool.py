@@ -82,6 +82,12 @@ class CompilePool:
             self._builds[candidate.build_digest] = self._threads.submit(self._compile, candidate, device)
         return self._builds[candidate.build_digest]
 
+    def forget(self) -> None:
+        """Build every source anew from now on, since the options or a header that it includes may have changed."""
+        for build in self._builds.values():
+            build.cancel()
+        self._builds = {}
+
     def fetch(self, ticket: BinaryRef) -> Binary:
         offset, length = ticket
         return pickle.loads(os.pread(self._spool.fileno(), length, offset))

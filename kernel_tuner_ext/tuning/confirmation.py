@@ -18,6 +18,9 @@ from kernel_tuner_ext.tuning.passes import Pass, RunState
 _NEAR_NEIGHBOURS = 8
 """At most so many rows off the front are confirmed with it. Each takes 1.6 s."""
 
+_LIMIT_SHARE, _USUAL_S = 0.3, 20.0
+"""Of a time limit, it is left this share, or else what a front with its neighbours usually takes."""
+
 _TIME_UNCERTAINTY = 0.01
 """Of a time from a short window, as a share of it: the worst error that was measured on an H200."""
 
@@ -34,6 +37,9 @@ class Confirmation(Pass):
 
     time_limit_s: float = math.inf
 
+    def seconds_of(self, limit_s: float, state: RunState) -> float:
+        return min(_LIMIT_SHARE * limit_s, _USUAL_S) if energy_key(state.devices.info.units) else 0.0
+
     def run(self, state: RunState) -> None:
         energy, clock, space = energy_key(state.devices.info.units), state.devices.clock, state.problem.space
         if energy is None:
@@ -49,7 +55,10 @@ class Confirmation(Pass):
 
         if not (state.store.has_new_rows or unconfirmed(with_neighbours=False)):
             return
-        deadline_s, configs = clock.now_s() + self.time_limit_s, unconfirmed(with_neighbours=True)
+        deadline_s, configs = (
+            min(state.deadline_s, clock.now_s() + self.time_limit_s),
+            unconfirmed(with_neighbours=True),
+        )
         while configs := configs[: int(min(len(configs), max(0, deadline_s - clock.now_s()) / (2 * LONG_WINDOW_S)))]:
             _confirm(state, configs, energy)
             configs = unconfirmed(with_neighbours=False)

@@ -23,6 +23,9 @@ from kernel_tuner_ext.observers.ncu.target import Batch, Subject
 from kernel_tuner_ext.tuning.device_pool import DevicePool
 from kernel_tuner_ext.tuning.passes import Pass, RunState
 
+_LIMIT_SHARE = 0.3
+"""Of a time limit that covers the whole run."""
+
 
 def split_observers(observers: Sequence[Any]) -> tuple[NcuObserver | None, list[Any]]:
     """The observer of counters, if it is enabled, and the others. Only those reach the worker and the fingerprint."""
@@ -43,10 +46,13 @@ class CounterPass(Pass):
     def will_add_keys(self, row: Row) -> bool:
         return REQUEST_KEY not in row
 
+    def seconds_of(self, limit_s: float, state: RunState) -> float:
+        return _LIMIT_SHARE * limit_s
+
     def run(self, state: RunState) -> None:
         rows = state.store.current
         chosen = {key: rows[key] for key in self.choose(rows, state.objectives)}
-        self.profile_rows(state.problem, chosen, state.store.store, state.report)
+        self.profile_rows(state.problem, chosen, state.store.store, state.report, lambda: state.is_late)
 
     def check_objectives(self, objectives: Sequence[Objective]) -> None:
         for key in (objective.key for objective in objectives):
@@ -70,6 +76,7 @@ class CounterPass(Pass):
         rows: Mapping[str, Row],
         store: Callable[[str, Row], None],
         report: Callable[[str], None],
+        is_late: Callable[[], bool] = lambda: False,
     ) -> None:
         """Profile these rows, each at its own device settings, and `store` them with their counters batch by batch."""
 
@@ -84,6 +91,11 @@ class CounterPass(Pass):
         batches = itertools.chain(itertools.starmap(prepared, self._batches(problem, rows)), [({}, [], [])])
         left = len(rows)
         for (settings, keys, subjects), _ in itertools.pairwise(batches):
+            if is_late():
+                warnings.warn(
+                    f"The time limit left {left} rows without counters. Run it again for them.", KteWarning, 2
+                )
+                return
             report(f"reading counters, {left} rows to go")
             left -= len(keys)
             for key, result in zip(keys, self.profile(subjects, settings), strict=True):

@@ -21,6 +21,7 @@ from kernel_tuner_ext.errors import DeviceError, InputError, KteWarning
 from kernel_tuner_ext.tuning.cluster import RayWorkerHandle, ray_workers
 from kernel_tuner_ext.tuning.compile_pool import BinaryRef, CompilePool, default_pool_size
 from kernel_tuner_ext.tuning.jobs import Job, Outcome, WorkerConfig, WorkerInfo
+from kernel_tuner_ext.tuning.kept_pools import close_pools
 from kernel_tuner_ext.tuning.worker_handle import WorkerHandle
 
 _Result = TypeVar("_Result")
@@ -43,6 +44,7 @@ class DevicePool(contextlib.ExitStack):
         ray_address: The Ray cluster; by default one on this machine.
         isolated: False keeps the worker in this process, where a debugger sees it and a faulty kernel is fatal.
         clock: By which time limits and the checks for drift go.
+        meanwhile: Is called with the compile pool while the devices are being opened.
 
     Attributes:
         info: What the workers found.
@@ -65,12 +67,14 @@ class DevicePool(contextlib.ExitStack):
         ray_address: str | None = None,
         isolated: bool = True,
         clock: Clock | None = None,
+        meanwhile: Callable[[CompilePool | None], None] = lambda compilers: None,
     ) -> None:
         if not ray_address and (missing := device.missing_binding()):  # a cluster's nodes have their own
             raise missing
         super().__init__()
         if l2 not in ("warm", "cold"):
             raise InputError(f"l2 is {l2!r}. Give 'warm' or 'cold'.")
+        close_pools()
         hardware, run = hardware or Hardware(), uuid.uuid4().hex
         self.config = WorkerConfig(device, tuple(observers), iterations, timeout_s, hardware, run, isolated, l2)
         self.clock = clock or Clock()
@@ -93,8 +97,25 @@ class DevicePool(contextlib.ExitStack):
             if compiler:
                 self.compilers = CompilePool(compilers or default_pool_size() + self.shares_cores, timeout_s, compiler)
                 exits.callback(self.compilers.close)
+            meanwhile(self.compilers)
             self.info = _common_info([future.result() for future in opening])
             self.enter_context(exits.pop_all())
+
+    def rest(self) -> bool:
+        """Between two runs on this machine. Returns whether it may stay open, which an exclusive GPU may not."""
+        (worker,) = self.workers
+        assert isinstance(worker, WorkerHandle)
+        if self.lost or self.info.environment.get("device_properties", {}).get("ComputeMode"):
+            return False
+        self._threads[0].submit(worker.rest).result()
+        if self.compilers:
+            self.compilers.forget()
+        return True
+
+    def resume(self) -> None:
+        (worker,) = self.workers
+        assert isinstance(worker, WorkerHandle)
+        self.info = self._threads[0].submit(worker.describe_again).result()
 
     @property
     def usable(self) -> list[int]:

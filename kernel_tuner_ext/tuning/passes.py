@@ -1,5 +1,6 @@
 """What can be done with a run's rows once its search is over."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,7 +15,10 @@ from kernel_tuner_ext.tuning.scheduler import Scheduler
 
 @dataclass(frozen=True)
 class RunState:
-    """All that a pass can work with. `report` shows people a few words on how far it is."""
+    """All that a pass can work with. `report` shows people a few words on how far it is.
+
+    Nothing new is started after `deadline_s`, by the devices' clock.
+    """
 
     problem: Problem
     objectives: Sequence[Objective]
@@ -22,6 +26,11 @@ class RunState:
     scheduler: Scheduler
     store: ResultStore
     report: Callable[[str], None]
+    deadline_s: float = math.inf
+
+    @property
+    def is_late(self) -> bool:
+        return self.devices.clock.now_s() > self.deadline_s
 
 
 class Pass(ABC):
@@ -32,6 +41,10 @@ class Pass(ABC):
 
     def prepare(self, state: RunState) -> None:  # noqa: B027 - optional
         """Start what can be done while the search runs, without disturbing it."""
+
+    def seconds_of(self, limit_s: float, state: RunState) -> float:
+        """What it is left of a time limit that covers the whole run."""
+        return 0.0
 
     def will_add_keys(self, row: Row) -> bool:
         return False

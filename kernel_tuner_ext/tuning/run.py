@@ -1,6 +1,7 @@
 """Tuning one problem: resume its cache, search its space, and then run the passes."""
 
 import contextlib
+import math
 import random
 import time
 from collections.abc import Mapping, Sequence
@@ -9,11 +10,12 @@ from typing import Any
 
 from kernel_tuner_ext import __version__, compat
 from kernel_tuner_ext.caches import CacheWriter
+from kernel_tuner_ext.caches.columns import kind_of
 from kernel_tuner_ext.core import Problem
 from kernel_tuner_ext.core.candidate import digest_of
 from kernel_tuner_ext.core.objectives import Objective
 from kernel_tuner_ext.core.rows import KERNELS_KEY, TIMINGS, Row, config_key, row_key
-from kernel_tuner_ext.core.strategy import Strategy, TuningOptions
+from kernel_tuner_ext.core.strategy import FrontSearch, Strategy, TuningOptions
 from kernel_tuner_ext.files import PathLike
 from kernel_tuner_ext.runtime.winners import kernels_to_store
 from kernel_tuner_ext.tuning.confirmation import Confirmation
@@ -28,6 +30,8 @@ from kernel_tuner_ext.tuning.scheduler import Scheduler
 DROP_FACTOR = 6.0
 """A GPU at its limit draws under six times its power at rest, so a kernel this much slower also uses more energy."""
 
+_PATIENCE_SHARE, _SHORTEST_S = 0.25, 0.001
+
 _LATE_TRIES = 16
 """A search that has no result at its time limit tries up to so many configurations for one."""
 
@@ -40,7 +44,7 @@ class SearchConfig:
         strategy: Any object with Kernel Tuner's `tune(searchspace, runner, tuning_options)`.
         objectives: What is optimised.
         budget: The most distinct configurations, resumed ones included.
-        time_limit_s: The longest that the search may take. The passes come on top.
+        time_limit_s: The longest that the search may take. The passes come on top, unless it `covers_passes`.
         metrics: Kernel Tuner's: formulas for further keys.
         strategy_options: Kernel Tuner's.
         drop_factor: A configuration this many times slower than the best is only timed. It applies only to
@@ -49,6 +53,8 @@ class SearchConfig:
         searchspace: Kernel Tuner's own `Searchspace`, for the strategy to get instead of the problem's space. The
             budget then counts every evaluation, as it does in Kernel Tuner.
         options: Further `tuning_options`.
+        covers_passes: Whether `time_limit_s` is for the whole run. Without a budget, a search for the front then also
+            ends when that has not moved for a quarter of its time.
     """
 
     strategy: Strategy
@@ -61,10 +67,14 @@ class SearchConfig:
     passes: Sequence[Pass] = (Confirmation(),)
     searchspace: Any = None
     options: Mapping[str, Any] = field(default_factory=dict)
+    covers_passes: bool = False
 
 
 class Listener:
     """Hears how a job goes. This one does nothing with it."""
+
+    def opening(self) -> None:
+        """The devices are being opened, which leaves this process idle for a second or two."""
 
     def note(self, message: str) -> None:
         """Something about the device or the measurements."""
@@ -108,6 +118,8 @@ def tune(
     title: str = "",
 ) -> Result:
     """Search the problem's space, appending each row to `cache` as soon as it is measured, and then run the passes."""
+    limit_s = search.time_limit_s if search.covers_passes else None
+    end_s = devices.clock.now_s() + (limit_s or math.inf)
     problem = replace(
         problem,
         data_digest=digest_of(__version__) if problem.is_generated else problem.data_digest,  # its checks may improve
@@ -139,12 +151,15 @@ def tune(
         state = replace(state, problem=with_outdated_priors(problem, rows))
         for each in search.passes:
             each.prepare(state)
+        reserved = [each.seconds_of(limit_s, state) if limit_s else 0 for each in search.passes]
+        if limit_s:
+            search = replace(search, time_limit_s=max(_SHORTEST_S, end_s - devices.clock.now_s() - sum(reserved)))
         trace, seconds = _search(state, search), {}
         keys = [row_key(row, problem.space.tune_params) for row in trace]
         recheck.check_front(keys)
-        for each in search.passes:
+        for number, each in enumerate(search.passes, 1):
             start = time.perf_counter()
-            each.run(state)
+            each.run(replace(state, deadline_s=end_s - sum(reserved[number:])))
             seconds[type(each)] = time.perf_counter() - start
         recheck.check_front(keys)
     trace = [_as_revised(key, row, store) for key, row in zip(keys, trace, strict=True)]
@@ -153,7 +168,15 @@ def tune(
 
 def _search(state: RunState, search: SearchConfig) -> list[Row]:
     is_stock, may_drop = search.searchspace is not None, all(each.follows_speed for each in search.objectives)
-    runner = TuningRunner(state, counts_repeats=is_stock, drop_factor=search.drop_factor if may_drop else None)
+    seeks_front = isinstance(search.strategy, FrontSearch)
+    may_stall = seeks_front and search.covers_passes and search.budget is None
+    runner = TuningRunner(
+        state,
+        counts_repeats=is_stock,
+        drop_factor=search.drop_factor if may_drop else None,
+        screens=seeks_front and any(kind_of(each.key) in ("energy", "efficiency") for each in search.objectives),
+        patience_s=_PATIENCE_SHARE * search.time_limit_s if may_stall and search.time_limit_s else math.inf,
+    )
     options = _tuning_options(state, search)
     options.budget.add_evaluations(0 if is_stock else len(runner.resumed))
     runner.measure_again(options)

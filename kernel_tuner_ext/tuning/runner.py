@@ -1,7 +1,9 @@
 """The runner that strategies call: it answers from the cache, keeps the budget, and records what is measured."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from kernel_tuner_ext import compat
@@ -9,10 +11,12 @@ from kernel_tuner_ext.core import Config
 from kernel_tuner_ext.core.rows import ATTEMPTS_KEY, SHARED_KEY, Row, config_key, energy_key
 from kernel_tuner_ext.core.strategy import QueueingRunner, TuningOptions
 from kernel_tuner_ext.tuning.drift import DriftMonitor, long_window
+from kernel_tuner_ext.tuning.dropping import DropLimit
 from kernel_tuner_ext.tuning.early_abort import EarlyAbort
 from kernel_tuner_ext.tuning.faults import deserves_retry
 from kernel_tuner_ext.tuning.jobs import MeasureLimits
 from kernel_tuner_ext.tuning.passes import RunState
+from kernel_tuner_ext.tuning.stall import Stall
 
 StockRunner: Any = compat.base_class("runners.runner", "Runner")
 
@@ -24,13 +28,23 @@ class TuningRunner(StockRunner, QueueingRunner):
         counts_repeats: Whether answers from the cache use up the budget, as they do in stock Kernel Tuner.
         drop_factor: A configuration that takes over this many times the best time at its device settings is only
             timed, and marked `dropped`.
+        screens: Whether the same goes for any that the energies so far show to be too slow for the front.
+        patience_s: The search ends if its front has not moved for so long.
     """
 
     simulation_mode = False
     quiet = True
     accumulated_strategy_time: float
 
-    def __init__(self, state: RunState, *, counts_repeats: bool, drop_factor: float | None) -> None:
+    def __init__(
+        self,
+        state: RunState,
+        *,
+        counts_repeats: bool,
+        drop_factor: float | None,
+        screens: bool = False,
+        patience_s: float = math.inf,
+    ) -> None:
         super().__init__()
         info, resumed = state.devices.info, state.store.current.values()
         self.problem, self.device_count = state.problem, len(state.devices.workers)
@@ -47,7 +61,10 @@ class TuningRunner(StockRunner, QueueingRunner):
         self._drop_factor = math.inf if info.has_stock_observers else drop_factor or math.inf
         self._timeout_s = state.devices.config.timeout_s
         self._power_w: dict[str, float] = {}  # the latest of each sensor, from which a lacking energy is estimated
-        self._best_ms: dict[Config, float] = {}
+        self._energy = energy_key(self.units)
+        learns = screens and self._drop_factor < math.inf and not info.device.is_cpu  # a CPU's times are too noisy
+        self._drop_limits = defaultdict[Config, DropLimit](partial(DropLimit, self._drop_factor, learns=learns))
+        self._stall = Stall(state.objectives, patience_s, self._clock)
         for config, row in zip(self.resumed, resumed, strict=True):
             self._note_time(config, row)
 
@@ -153,13 +170,14 @@ class TuningRunner(StockRunner, QueueingRunner):
                 for _, outcome in self._scheduler.measure([self._drift.anchor], limits=long_window):
                     self._drift.note(outcome.row)
             configs = [config for config in configs if config_key(config) not in rows]
+        if self._stall.has_lasted:
+            tuning_options.budget.add_time(tuning_options.budget.get_time_remaining().total_seconds())
 
     def _limits(self, config: Config) -> MeasureLimits:
-        best_ms = self._best_ms.get(self._scheduler.settings_of(config), math.inf)
-        return MeasureLimits(self._drift.window_s, self._drop_factor * best_ms)
+        return MeasureLimits(self._drift.window_s, self._drop_limits[self._scheduler.settings_of(config)].ms)
 
     def _note_time(self, config: Config, row: Row) -> None:
-        settings = self._scheduler.settings_of(config)
-        if compat.ERROR_KEY not in row and 0 < row.get("time", 0) < self._best_ms.get(settings, math.inf):
-            self._best_ms[settings] = row["time"]
+        self._stall.note(row)
+        if compat.ERROR_KEY not in row and row.get("time", 0) > 0:
+            self._drop_limits[self._scheduler.settings_of(config)].note(row["time"], row.get(self._energy or ""))
         self._power_w |= {key: row[key] for key in self.units if key.endswith("_power") and key in row}

@@ -63,6 +63,8 @@ class Worker:
         for name in ("_data", "_repeater"):
             vars(self).pop(name, None)  # its memory may be needed
         pytorch.release_memory()
+        self._backend.release_memory()
+        ctypes.CDLL(None).fflush(None)  # what the last problem's kernels have printed
         data = make_data()
         try:
             self._data = DeviceData(self._backend, data)

@@ -69,6 +69,21 @@ class WorkerHandle:
             raise DeviceUnavailable(f"The {spec.lang} device cannot be opened: {error}.") from None
         return self._info
 
+    def describe_again(self) -> WorkerInfo:
+        """A worker that has rested may have ended, and the device's free memory may have changed."""
+        with self._busy:
+            if self._child is not None:
+                with contextlib.suppress(ChildDied):
+                    return self._child.call("describe")
+            return self.open()
+
+    def rest(self) -> None:
+        """Free the data's memory."""
+        with self._busy:
+            self._make_data, self._has_data = partial(Data, ()), False
+            if self._child is not None:
+                self._ready_child()
+
     def prepare(self, make_data: Callable[[], Data]) -> None:
         self._make_data, self._has_data = make_data, False
         with self._busy:
@@ -129,7 +144,7 @@ class WorkerHandle:
         assert self._child is not None
         if not self._has_data:
             try:
-                self._child.call("prepare", self._make_data)
+                self._child.call_with_arrays("prepare", self._make_data, copies=self._info.device.is_cpu)
             except ChildDied as error:
                 raise DeviceError(f"The data cannot be put on the device: {error}. Is it too large?") from None
             self._has_data = True

@@ -4,6 +4,7 @@ import copy
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,15 +19,24 @@ from kernel_tuner_ext.errors import InputError, OutOfTime
 from kernel_tuner_ext.tuning import Confirmation, Listener
 from kernel_tuner_ext.tuning.counter_pass import CounterPass, split_observers
 from kernel_tuner_ext.tuning.device_pool import DevicePool
+from kernel_tuner_ext.tuning.kept_pools import borrowed_pool
 from kernel_tuner_ext.tuning.run import SearchConfig, tune
 
 _interface, _util = compat.stock("interface"), compat.stock("util")
 
 
 def tune_as_given(
-    given: SimpleNamespace, device: DeviceSpec, make_problem: Callable[[ListedSpace], Problem], start: float
+    given: SimpleNamespace,
+    device: DeviceSpec,
+    make_problem: Callable[[ListedSpace], Problem],
+    start: float,
+    *,
+    keeps_pool: bool = False,
 ) -> tuple[list[Row], dict[str, Any]]:
-    """`given` has the arguments of our `tune_kernel` by name. The caller began at `start`, by `time.perf_counter`."""
+    """`given` has the arguments of our `tune_kernel` by name. The caller began at `start`, by `time.perf_counter`.
+
+    With `keeps_pool`, a run on one device with no observer and no sweep leaves its processes to the next.
+    """
     check_timeout(given.timeout)
     objectives, strategy = _objectives(given), _strategy(given)
     parallel = bool(os.environ.get("KERNEL_TUNER_PARALLEL")) if given.parallel is None else given.parallel
@@ -37,11 +47,15 @@ def tune_as_given(
         "ray_address": given.ray_address,
     }
     ncu, observers = split_observers(given.observers or ())
-    with DevicePool(device, observers, iterations=given.iterations, timeout_s=given.timeout, **options) as devices:
+    swept = {name: given.tune_params[name] for name in DEVICE_SETTINGS if name in given.tune_params}
+    opening = partial(DevicePool, device, observers, iterations=given.iterations, timeout_s=given.timeout, **options)
+    is_kept = keeps_pool and not (given.observers or swept or parallel or given.ray_address or given.hardware)
+    with (
+        borrowed_pool((device, given.iterations, given.timeout, given.l2), opening) if is_kept else opening() as devices
+    ):
         passes = [*([Confirmation()] if given.confirm else []), *([CounterPass(ncu, devices)] if ncu else [])]
         if not given.quiet:
             print(f"Using: {devices.info.device.name}")
-        swept = {name: given.tune_params[name] for name in DEVICE_SETTINGS if name in given.tune_params}
         given.tune_params = {**given.tune_params, **devices.start_sweep(swept)}
         search = _search_config(
             given,

@@ -1,37 +1,41 @@
 """The main job: sketches in, a cache of measured configurations for each of them out."""
 
+import math
 import os
 import time
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from kernel_tuner_ext.compiler.reference import require_room
-from kernel_tuner_ext.core import Problem
+from kernel_tuner_ext.core import DeviceInfo, Problem
 from kernel_tuner_ext.core.objectives import Objective, resolve_objectives
 from kernel_tuner_ext.core.strategy import Strategy
 from kernel_tuner_ext.devices import Hardware
 from kernel_tuner_ext.errors import InputError
 from kernel_tuner_ext.files import PathLike
-from kernel_tuner_ext.search import make_strategy
+from kernel_tuner_ext.search import make_strategy, strategies_taking
 from kernel_tuner_ext.sketches import Sketch
 from kernel_tuner_ext.sketches.sources import AnySketch
 from kernel_tuner_ext.tuning import BaselinePass, Confirmation, DevicePool, Listener, Result, SearchConfig, tune
+from kernel_tuner_ext.tuning.compile_pool import CompilePool
 from kernel_tuner_ext.tuning.counter_pass import CounterPass
 from kernel_tuner_ext.tuning.resume import require_resumable
 from kernel_tuner_ext.tuning.run import DROP_FACTOR
 from kernel_tuner_ext.tuning.scheduler import require_device_memory
+from kernel_tuner_ext.workflows import neighbours
 from kernel_tuner_ext.workflows.auto_clocks import choose_clocks
+from kernel_tuner_ext.workflows.last_device import last_device, remember_device
 from kernel_tuner_ext.workflows.opening import choose_counters, choose_observers, open_device_pool
 from kernel_tuner_ext.workflows.sweeps import parse_sweep
 
 DEFAULT_BUDGET = 100
 """Configurations for each workload, which with energy take about 20 s."""
 
-_SHORTEST_SEARCH_S = 1.0
-"""A workload gets this long even if the others have used up the time limit, so that its cache has a row."""
+_SHORTEST_RUN_S = 0.1
+"""A workload gets this long even if the others have used up the time limit. It goes on until it has a row."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,7 @@ class TuneOptions:
 
     Attributes:
         budget: Distinct configurations for each workload, resumed ones included. 100, unless there is a time limit.
-        time_limit_s: Seconds of search for all workloads together. Confirmation, baselines and counters come on top.
+        time_limit_s: Seconds for all workloads together, with opening the device, confirmation, baselines and counters.
         strategy: A name that `make_strategy` knows.
         objectives: Keys of the rows, or "energy". By default time, and energy where there is a sensor.
         observers: Keys of `SENSORS`, "clock", "ncu" or "FILE.py:Class". By default the device's own sensor.
@@ -115,23 +119,48 @@ def tune_sketches(
         >>> options = TuneOptions(budget=2, backend="opencl")
         >>> (cache,) = tune_sketches([Sketch.from_workload("relu:64")], "relu.json", options)
     """
+    end_s = time.monotonic() + (options.time_limit_s or math.inf)
     paths, options = _cache_paths(sketches, cache), with_backend(sketches, options)
     refuse_oversized(sketches, options)
     strategy = make_strategy(options.strategy, seed=options.seed, priors=options.priors, within=options.within)
     budget = options.budget or (None if options.time_limit_s else DEFAULT_BUDGET)
-    with open_tuner(options, listener or Listener()) as tuner:
-        problems, spent_s = list(map(tuner.problem, sketches)), 0.0
+    learns, listener = options.strategy in strategies_taking("priors"), listener or Listener()
+
+    started: dict[DeviceInfo, Problem] = {}
+
+    def first_problem(device: DeviceInfo) -> Problem | None:
+        if isinstance(sketch := sketches[0], Sketch) and not paths[0].exists():
+            problem = sketch.problem("cuda", device)
+            started[device] = _from_neighbours(problem, sketch, paths[0], device, listener) if learns else problem
+        return started.get(device)
+
+    with open_tuner(options, listener, first_problem) as tuner:
+        problems = list(map(tuner.problem, sketches))
         for problem, path in zip(problems[1:], paths[1:], strict=True):  # the first is checked when it starts
             require_device_memory(problem, tuner.devices)
             if path.exists():
                 require_resumable(path, problem.with_settings(tuner.sweep), tuner.devices, tuner.objectives)
         for done, (sketch, path) in enumerate(zip(sketches, paths, strict=True)):
-            share = options.time_limit_s and (options.time_limit_s - spent_s) / (len(paths) - done)
-            search = tuner.search_config(strategy, budget, share and max(share, _SHORTEST_SEARCH_S))
-            start, problem = time.monotonic(), problems.pop(0)
-            result = tuner.tune(sketch.task.title, problem.with_settings(tuner.settings(problem, path)), search, path)
-            spent_s += time.monotonic() - start - sum(result.pass_seconds.values())
+            problem, device = problems.pop(0), tuner.devices.info.device
+            if device in started:
+                problem = started.pop(device)
+            elif learns and not path.exists():
+                problem = _from_neighbours(problem, sketch, path, device, listener)
+            problem = problem.with_settings(tuner.settings(problem, path))
+            share = options.time_limit_s and max(_SHORTEST_RUN_S, (end_s - time.monotonic()) / (len(paths) - done))
+            search = replace(tuner.search_config(strategy, budget, share), covers_passes=True)
+            tuner.tune(sketch.task.title, problem, search, path)
             yield path
+
+
+def _from_neighbours(
+    problem: Problem, sketch: AnySketch, cache: Path, device: DeviceInfo, listener: Listener
+) -> Problem:
+    if not isinstance(sketch, Sketch) or sketch.ansor_only:
+        return problem
+    if found := neighbours.nearest_caches(cache.parent, sketch.workload, device.name):
+        listener.note(f"Starting from the winners in {' and '.join(path.name for path in found)}.")
+    return neighbours.starting_from(problem, (row for path in found for row in neighbours.winners_in(path)))
 
 
 def with_backend(sketches: Sequence[AnySketch], options: TuneOptions) -> TuneOptions:
@@ -210,8 +239,21 @@ class SketchTuner:
 
 
 @contextmanager
-def open_tuner(options: TuneOptions, listener: Listener) -> Iterator[SketchTuner]:
-    """Open the devices and take over their swept settings, until the `with` block ends."""
+def open_tuner(
+    options: TuneOptions, listener: Listener, first_problem: Callable[[DeviceInfo], Problem | None] = lambda _: None
+) -> Iterator[SketchTuner]:
+    """Open the devices and take over their swept settings, until the `with` block ends.
+
+    Meanwhile, the first kernels of `first_problem` are compiled for the GPU that the last run found.
+    """
+    guess = last_device(options.device) if options.backend in (None, "cupy") else None
+
+    def meanwhile(compilers: CompilePool | None) -> None:
+        if guess and compilers and (problem := first_problem(guess)):
+            for config in problem.space.initial_configs[: min(compilers.size, options.budget or compilers.size)]:
+                compilers.build(problem.candidate_of(config), guess)
+        listener.opening()
+
     is_auto, hardware = options.freq == "auto", options.hardware
     sweep = parse_sweep("0" if is_auto else options.freq, options.mem_freq, options.power_limit, tegra=options.tegra)
     if is_auto and len(sweep) > 1:
@@ -230,7 +272,11 @@ def open_tuner(options: TuneOptions, listener: Listener) -> Iterator[SketchTuner
         hardware=hardware,
         parallel=options.parallel,
         ray_address=options.ray_address,
+        meanwhile=meanwhile,
     ) as devices:
+        remember_device(options.device, devices.info.device)
+        if guess and devices.compilers and guess.nvrtc_options != devices.info.device.nvrtc_options:
+            devices.compilers.forget()
         counters = CounterPass(ncu, devices) if ncu else None
         listener.note(f"Tuning on {devices.info.device.name}.")
         for reason in devices.info.missing_sensors:

@@ -144,9 +144,24 @@ def test_help_imports_nothing_heavy():
     assert not {"numpy", "pandas", "kernel_tuner", "rich"} & set(loaded)
 
 
-def test_a_time_limit_that_starting_uses_up_still_gives_a_front(kte, tmp_path, monkeypatch):
-    monkeypatch.setattr("kernel_tuner_ext.workflows.tune_sketches._SHORTEST_SEARCH_S", 0)
+def test_a_time_limit_that_starting_uses_up_still_gives_a_front(kte, tmp_path):
     status, out, errors = kte(
         "tune", "relu:64", "--cache", tmp_path / "c.json", "--backend", "opencl", "--time-limit", 1e-6
     )
     assert (status, "1 on the front" in out) == (0, True), errors
+
+
+def test_a_new_shape_starts_from_the_winner_of_its_neighbour(kte, tmp_path):
+    def tune(text, name, budget):
+        status, _, errors = kte("tune", text, "--cache", tmp_path / name, "--budget", budget, *OPENCL)
+        assert status == 0, errors
+        return errors, json.loads((tmp_path / name).read_text())
+
+    _, first = tune("relu:4096", "a.json", 1)
+    (row,) = first["cache"].values()
+    row |= {"threads": 8, "vector": 2, "repeats": 2}
+    (tmp_path / "a.json").write_text(json.dumps(first))
+    (tmp_path / "other.json").write_text('{"cache": 3')
+    errors, second = tune("relu:8192", "b.json", 1)
+    assert "winners in a.json" in errors and list(second["cache"]) == ["8,2,2"]
+    assert "winners" not in tune("relu:4096,float16", "c.json", 1)[0]

@@ -3,10 +3,12 @@
 import json
 import runpy
 
+import numpy as np
 import pytest
 from support import ROOT
 
 from kernel_tuner_ext.caches import read_document
+from kernel_tuner_ext.compiler.templates import prior
 from kernel_tuner_ext.compiler.templates.estimate import CONSTANTS_FILE
 from kernel_tuner_ext.sketches import Sketch
 
@@ -18,6 +20,19 @@ def test_the_script_reproduces_the_constants():
     assert fitted.keys() == committed.keys()
     for template, constants in committed.items():
         assert fitted[template] == pytest.approx(constants, rel=0.02), template  # three digits are stored
+
+
+@pytest.mark.slow
+def test_the_prior_is_what_its_script_gives(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    script = runpy.run_path(ROOT / "benchmarks/fit_prior.py")
+    names, *arrays = script["fitted"](sorted(script["MEASURED"].iterdir())).values()
+    fitted, rows = (
+        prior.Trees(names, *map(np.array, arrays)),
+        list(script["rows_of"](ROOT / "caches/conv2d_h100.json.gz")),
+    )
+    factors = [[trees.log_factor(prior.inputs_of(*row[:3])) for row in rows] for trees in (fitted, prior._trees())]
+    assert np.corrcoef(factors)[0, 1] > 0.9  # another scikit-learn draws other trees
 
 
 @pytest.mark.slow

@@ -10,7 +10,3 @@ def interpreted():
     pytest.importorskip("triton")
     if not os.environ.get("TRITON_INTERPRET"):
         pytest.skip("on a machine with a GPU, set TRITON_INTERPRET=1 and leave out the tests that need one")
-    from kernel_tuner_ext.workflows.python.autotune.pools import close_pools
-
-    yield
-    close_pools()

@@ -50,6 +50,16 @@ def test_an_argument_that_starts_as_zeros_is_restored_if_a_second_launch_differs
     assert (row["times"], row.get("restored_arguments")) == ([ms] * 7, restored)
 
 
+@pytest.mark.parametrize(("place", "restored"), [(5, [0]), (1026, [0]), (-1, None)])
+def test_opencl_finds_a_change_anywhere_in_an_array_that_it_keeps_on_the_device(monkeypatch, place, restored):
+    monkeypatch.setattr("kernel_tuner_ext.backends.opencl._LARGE_BYTES", 1024)
+    source = "__kernel void k(__global char *x) { if (place >= 0) x[place] += 1; }"
+    values = (np.arange(1027) % 100).astype("b")
+    options = {"answer": [values + (np.arange(1027) == place).astype("b")], "quiet": True}
+    rows, _ = tune_kernel("k", source, 1, [values], {"block_size_x": [1], "place": [0, place]}, **options)
+    assert "error_reason" not in rows[1] and rows[1].get("restored_arguments") == restored
+
+
 @pytest.mark.parametrize("l2", ["warm", "cold"])
 def test_opencl_restores_inputs_for_every_launch(l2):
     """On its own output the kernel would have nothing to do."""

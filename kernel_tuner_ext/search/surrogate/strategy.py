@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from threadpoolctl import ThreadpoolController
 
 from kernel_tuner_ext.core import Config, ProductSpace
+from kernel_tuner_ext.core.strategy import FrontSearch
 from kernel_tuner_ext.errors import InputError
 from kernel_tuner_ext.files import PathLike
 from kernel_tuner_ext.search.history import BaseStrategy, History
@@ -29,7 +30,7 @@ _BATCH_GROWTH_ROWS = 20  # A batch grows by one for so many rows: a fit then cos
 _MAX_BATCH_CONFIGS = 32  # Where that growth ends. A larger batch saves CPU time, but is chosen from fewer rows.
 
 
-class Surrogate(BaseStrategy):
+class Surrogate(BaseStrategy, FrontSearch):
     """Search by measuring what a model of the rows so far expects to improve the best value, or the front, the most.
 
     Args:

@@ -6,6 +6,7 @@ survey ─► two rounds, shared out by cost ─► the same settings for all �
 import dataclasses
 import functools
 import math
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -80,8 +81,9 @@ def tune_network(
     _strategy(options)  # a mistake in it is reported before anything is measured
     refuse_oversized([layer.sketch for layer in network.layers], options)
     limit_s = options.time_limit_s or (math.inf if options.budget else DEFAULT_TIME_LIMIT_S)
+    began = time.monotonic()
     with open_tuner(options, listener or Listener()) as tuner:
-        clock = tuner.devices.clock
+        clock, limit_s = tuner.devices.clock, limit_s - (time.monotonic() - began)
         start, job = clock.now_s(), _Job(network, Path(cache), tuner)
         confirms = options.confirm and energy_key(tuner.devices.info.units) is not None
         search_end = start + limit_s * (1 - _CONFIRMATION_SHARE * confirms)

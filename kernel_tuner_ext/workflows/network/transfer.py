@@ -2,17 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from kernel_tuner_ext.compiler import Workload, WorkloadSpace
 from kernel_tuner_ext.core import Problem
+from kernel_tuner_ext.workflows import neighbours
 from kernel_tuner_ext.workflows.network.front import TunedLayer
-
-_NEAREST_LAYERS = 2
-"""Typically one larger and one smaller layer of the same operator."""
 
 _LEAST_PRIOR_ROWS = 8
 """Fewer rows than this say too little about a space to be a prior."""
@@ -32,27 +28,16 @@ def nearest_layers(layer: TunedLayer, layers: Sequence[TunedLayer]) -> list[Tune
     """The other layers of the same operator that have results and are nearest in size."""
 
     def distance(other: TunedLayer) -> float:
-        return _doublings(layer.layer.sketch.workload, other.layer.sketch.workload)
+        return neighbours.doublings(layer.layer.sketch.workload, other.layer.sketch.workload)
 
     known = [other for other in layers if other is not layer and np.isfinite(other.costs).any()]
-    return sorted((other for other in known if distance(other) < math.inf), key=distance)[:_NEAREST_LAYERS]
-
-
-def _doublings(one: Workload, other: Workload) -> float:
-    """How many doublings lie between two workloads' extents. Infinite if they are not the same operator."""
-    ours, theirs = ({axis.name: axis.extent for axis in each.all_axes} for each in (one, other))
-    if (one.name, list(ours)) != (other.name, list(theirs)):
-        return math.inf
-    return sum(abs(math.log2(ours[name] / theirs[name])) for name in ours)
+    return sorted((other for other in known if distance(other) < math.inf), key=distance)[: neighbours.NEAREST]
 
 
 def starting_from(problem: Problem, others: Sequence[TunedLayer]) -> Problem:
     """The same problem, whose search starts with the others' best configurations, fitted to its extents."""
-    space = problem.space
-    assert isinstance(space, WorkloadSpace)
     rows = (other.rows[best] for other in others for key in other.keys if (best := other.best(key)) is not None)
-    known = [space.schedule(config) for row in rows if (config := space.nearest(row))]
-    return replace(problem, space=WorkloadSpace(space.workload, space.device, [*known, *space.known]))
+    return neighbours.starting_from(problem, rows)
 
 
 def priors(others: Sequence[TunedLayer]) -> list[pd.DataFrame]:

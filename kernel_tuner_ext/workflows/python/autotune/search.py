@@ -5,6 +5,7 @@ import itertools
 import math
 import random
 import sys
+import threading
 import time
 import uuid
 import warnings
@@ -38,6 +39,7 @@ from kernel_tuner_ext.search.baselines import Grid
 from kernel_tuner_ext.tuning import Confirmation, DevicePool
 from kernel_tuner_ext.tuning.finalists import Finalists
 from kernel_tuner_ext.tuning.jobs import Job
+from kernel_tuner_ext.tuning.kept_pools import borrowed_pool
 from kernel_tuner_ext.tuning.passes import Pass, RunState
 from kernel_tuner_ext.tuning.run import SearchConfig, tune
 from kernel_tuner_ext.workflows.opening import choose_observers
@@ -49,7 +51,6 @@ from kernel_tuner_ext.workflows.python.autotune.choices import (
     Request,
     Settings,
 )
-from kernel_tuner_ext.workflows.python.autotune.pools import borrowed_pool
 
 _MOST_PROBES, _MOST_TRIES = 9, 40
 """So many configurations' outputs are compared at most, of so many that are tried."""
@@ -59,6 +60,9 @@ _MOST_FAULTS = 6
 
 _NOTEWORTHY = (FailureKind.WRONG_ANSWER, FailureKind.ILLEGAL_ADDRESS, FailureKind.CRASH, FailureKind.TIMEOUT)
 """These point at a fault in the kernel, unlike a configuration that is too large for the GPU."""
+
+_ONE_AT_A_TIME = threading.RLock()
+"""Two threads' searches would disturb each other's times."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +98,7 @@ def search(request: Request, choices: Choices) -> Choice:
     observers = choose_observers([], [settings.objective], tegra=False, is_sweep=False, hardware=hardware)
     options = {"timeout_s": settings.timeout, "l2": settings.l2, "hardware": hardware}
     kind = tuning.call.device, settings.objective, repr(options)
-    with borrowed_pool(kind, partial(DevicePool, tuning.call.device, observers, **options)) as devices:
+    with _ONE_AT_A_TIME, borrowed_pool(kind, partial(DevicePool, tuning.call.device, observers, **options)) as devices:
         problem = Problem(
             request.name,
             [value for value in request.key.values() if type(value) is int] or None,

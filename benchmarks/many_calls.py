@@ -1,0 +1,47 @@
+"""A script with one large argument and twelve calls of `tune_kernel`, with Kernel Tuner's import and with ours.
+
+python benchmarks/many_calls.py [--megabytes 3200] [--lang opencl]
+
+Each side is a new process, and is timed from after it has made its argument, which leaves out the imports.
+"""
+
+import argparse
+import importlib
+import subprocess
+import sys
+import time
+
+import numpy as np
+
+CALLS, BLOCK_SIZES, BLOCKS = 12, [32, 64, 128, 256, 512, 1024], 1024
+BODY = "float sum = 0; for (long i = ME; i < size; i += ALL) sum += x[i]; sums[ME] = sum; }"
+SOURCES = {
+    "cupy": 'extern "C" __global__ void add(float *sums, const float *x, int size) {'
+    + BODY.replace("ME", "blockIdx.x * blockDim.x + threadIdx.x").replace("ALL", "gridDim.x * blockDim.x"),
+    "opencl": "__kernel void add(__global float *sums, __global const float *x, int size) {"
+    + BODY.replace("ME", "get_global_id(0)").replace("ALL", "get_global_size(0)"),
+}
+
+
+def tune(module: str, megabytes: int, lang: str, summed: int | None) -> None:
+    tune_kernel = importlib.import_module(module).tune_kernel
+    x = np.random.default_rng(0).random(megabytes * 250_000, np.float32)
+    arguments, start = [np.zeros(BLOCKS * BLOCK_SIZES[-1], "f"), x, np.int32(summed or len(x))], time.perf_counter()
+    for call in range(CALLS):
+        options = {"grid_div_x": [], "lang": lang, "quiet": True}
+        rows, _ = tune_kernel("add", SOURCES[lang], BLOCKS - call, arguments, {"block_size_x": BLOCK_SIZES}, **options)
+        assert all(row["time"] > 0 for row in rows)
+    print(f"{module}: {time.perf_counter() - start:.1f} s", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--megabytes", type=int, default=3200)
+    parser.add_argument("--lang", choices=SOURCES, default="cupy")
+    parser.add_argument("--summed", type=int, help="only so many elements are read, for a slow device")
+    parser.add_argument("--module", help=argparse.SUPPRESS)
+    given = parser.parse_args()
+    for name in () if given.module else ("kernel_tuner", "kernel_tuner_ext"):
+        subprocess.run([sys.executable, *sys.argv, "--module", name], check=True)
+    if given.module:
+        tune(given.module, given.megabytes, given.lang, given.summed)

@@ -1,0 +1,117 @@
+"""Where a run's seconds go: energy windows, the time limit, kept processes and large arguments."""
+
+import dataclasses
+import os
+import time
+
+import numpy as np
+import pytest
+from fakes import CLOCK, InOrder, fake_devices, fake_problem
+
+from kernel_tuner_ext import tune_kernel
+from kernel_tuner_ext.core import DeviceInfo
+from kernel_tuner_ext.core.objectives import Objective
+from kernel_tuner_ext.core.strategy import FrontSearch
+from kernel_tuner_ext.observers import SustainedObserver
+from kernel_tuner_ext.processes import Child
+from kernel_tuner_ext.tuning import SearchConfig, kept_pools, tune
+from kernel_tuner_ext.workflows.last_device import last_device, remember_device
+
+BOTH = Objective("time"), Objective("nvml_energy")
+
+
+class ForTheFront(InOrder, FrontSearch):
+    pass
+
+
+def sensor(joules):
+    class Listed(SustainedObserver):
+        units = {"nvml_energy": "J"}  # noqa: RUF012
+
+        def poll(self, load):
+            return load.now_s() > 0.1
+
+        def finish(self, load):
+            return {"nvml_energy": joules[self.params["x"]]}
+
+    return Listed()
+
+
+def run(times, joules, strategy, cache=None, **options):
+    with fake_devices(sensor(joules)) as devices:
+        return tune(fake_problem(times), devices, SearchConfig(strategy, BOTH, **options), cache).trace
+
+
+@pytest.mark.parametrize(("strategy", "dropped"), [(ForTheFront(), [7, 9]), (InOrder(), [])])
+def test_a_search_for_the_front_spends_no_window_where_slower_rows_all_used_more(strategy, dropped, tmp_path):
+    times, joules = [1, 2, 3, 3.1, 3.2, 3.3, 3.4, 3.5, 2.2, 2.6], [1.2, 1, 2, 2, 2, 2, 2, 2, 0.9, 2]
+    for _ in range(2):  # nor when it is resumed
+        rows = run(times, joules, strategy, tmp_path / "c.json", passes=())
+        assert [row["x"] for row in rows if "nvml_energy" not in row] == dropped
+
+
+def test_a_time_limit_covers_confirmation():
+    times, start = [1 + x / 1000 for x in range(500)], CLOCK.now_s()
+    rows = run(times, [1 / ms for ms in times], InOrder(), time_limit_s=20, covers_passes=True)
+    assert 17 < CLOCK.now_s() - start < 20.5 and any(row.get("confirmed") for row in rows)
+
+
+@pytest.mark.parametrize(("gain", "budget", "stops"), [(0, None, True), (0, 400, False), (0.01, None, False)])
+def test_a_search_without_a_budget_ends_when_its_front_has_stopped_moving(gain, budget, stops):
+    class Stepwise(FrontSearch):
+        def tune(self, space, runner, options):
+            return [runner.run([(x,)], options)[0] for x in range(400)]
+
+    times = [1 + x / 1e5 for x in range(400)]
+    joules = [(1 - gain) ** x for x in range(400)]
+    rows = run(times, joules, Stepwise(), budget=budget, time_limit_s=60, covers_passes=True, passes=())
+    assert (100 < len(rows) < 200) if stops else len(rows) == 400
+
+
+def test_the_last_device_is_remembered_whole():
+    device = DeviceInfo.of_architecture(9.0, name="H100", nvrtc_options=("-arch=sm_90",))
+    assert last_device(0) is None
+    remember_device(0, device)
+    remember_device(1, dataclasses.replace(device, nvrtc_options=None))
+    assert (last_device(0), last_device(1)) == (device, None)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("copies", [False, True])
+def test_large_arrays_reach_the_child_whole_and_its_writes_stay_there(copies):
+    class Holder:
+        def take(self, *arrays):
+            arrays[0][0] = -1
+            return [(x.dtype, x.shape, x.flags.f_contiguous, float(x.sum())) for x in arrays]
+
+    child, rng = Child(Holder), np.random.default_rng(0)
+    try:
+        for size in (300_001, 9_000_003, 400_000):
+            large = rng.integers(0, 2, size).astype("f")
+            arrays = large, np.asfortranarray(np.ones((700, 900))), large[::2], np.arange(3)
+            found = child.call_with_arrays("take", *arrays, copies=copies)
+            assert large[0] >= 0
+            assert found[0] == ("f", (size,), True, float(large[1:].sum() - 1))
+            assert found[1] == ("d", (700, 900), True, 630_000)
+            assert [each[3] for each in found[2:]] == [float(large[::2].sum()), 3]
+    finally:
+        child.kill()
+
+
+@pytest.mark.slow
+def test_a_second_call_has_the_first_ones_worker_and_sees_new_data_and_headers(tmp_path, monkeypatch):
+    monkeypatch.setattr(kept_pools, "_IDLE_S", 1.0)
+    source = '#include "step.h"\n__kernel void k(__global float *x) { x[get_global_id(0)] += STEP; }'
+    values, workers = np.zeros(1 << 19, "f"), []
+    for step in (1, 2):
+        (tmp_path / "step.h").write_text(f"#define STEP {step}\n")
+        values += 5
+        options = {"answer": [values + step], "compiler_options": [f"-I{tmp_path}"], "quiet": True}
+        ((row,), _) = tune_kernel("k", source, len(values), [values], {"block_size_x": [64]}, **options)
+        ((pool, _),) = kept_pools._kept.values()
+        workers.append(pool.workers[0]._child.pid)
+        assert "error_reason" not in row
+    assert workers[0] == workers[1]
+    time.sleep(2)
+    with pytest.raises(ProcessLookupError):
+        os.kill(workers[0], 0)
