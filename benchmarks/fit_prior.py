@@ -1,12 +1,13 @@
 """Fit the learnt prior to the caches of `fit_estimates.py measure`, and judge it on other caches.
 
 python benchmarks/fit_prior.py fit                # writes the package's prior.json, from caches/estimates
-python benchmarks/fit_prior.py judge CACHE...     # how the estimate and the prior rank each cache's rows
+python benchmarks/fit_prior.py judge CACHE|DIR... # how the estimate and the prior rank each cache's rows
 
 Fit it again whenever the estimate's constants or its features have changed.
 """
 
 import argparse
+import itertools
 import json
 import statistics
 from collections.abc import Iterator
@@ -90,4 +91,5 @@ if __name__ == "__main__":
             json.dumps(fitted(given.caches or sorted(MEASURED.iterdir())), separators=(",", ":")) + "\n"
         )
     else:
-        judge(given.caches)
+        files = (sorted(path.glob("*.json*")) if path.is_dir() else [path] for path in given.caches)
+        judge([path for path in itertools.chain(*files) if path.name != "result.json"])

@@ -1,6 +1,6 @@
 """The predictive models' held-out errors beside their targets, as Markdown tables.
 
-python benchmarks/model_targets.py CACHE_OR_FOLDER... [--gpus MEASUREMENTS_DIR] [--clocks SWEEP]
+python benchmarks/model_targets.py CACHE_OR_FOLDER... [--gpus MEASUREMENTS_DIR]
 """
 
 import argparse
@@ -10,11 +10,10 @@ import pandas as pd
 
 from kernel_tuner_ext.caches.columns import kind_of
 from kernel_tuner_ext.errors import KteError
-from kernel_tuner_ext.models.evaluation import scores as scores_of
 from kernel_tuner_ext.models.training_data import Caches, TrainingData
 from kernel_tuner_ext.models.uses import JOBS
 
-MOST_MAPE = {"new_gpu": 28, "new_size": 20, "new_kernel": 30, "new_clock": 1.5}  # in percent
+MOST_MAPE = {"new_gpu": 28, "new_size": 20, "new_kernel": 30}  # in percent
 LEAST_RANK_CORRELATION = 0.9
 COVERAGE = (85, 95)  # in percent, of a 90% interval
 
@@ -34,7 +33,9 @@ def print_scores(title: str, scores: pd.DataFrame, most_mape: dict[str, float], 
         cells = [experiment, key, f"{n:.0f}", *(f"{by_model['mape'][name]:.2f}" for name in others)]
         cells += [judged(f"{mape:.2f}", most is None or mape <= most), str(most or "")]
         cells.append(judged(f"{rank:.3f}", experiment != ranked or rank >= LEAST_RANK_CORRELATION))
-        cells.append(judged(f"{coverage:.1f}%", most is None or COVERAGE[0] <= coverage <= COVERAGE[1]))
+        cells.append(
+            "none" if pd.isna(coverage) else judged(f"{coverage:.1f}%", COVERAGE[0] <= coverage <= COVERAGE[1])
+        )
         print(f"| {' | '.join(cells)} |", flush=True)
 
 
@@ -66,30 +67,16 @@ def across_gpus(folder: str) -> None:
     print_scores("Each GPU held out, sound pairs", each.assign(key="time"), {})
 
 
-def across_clocks(cache: str) -> None:
-    data = TrainingData([cache], objectives=["time", "energy"])
-    sweep = JOBS["clocks"].evaluate(data)
-    print_scores("Across clocks, MAPE (%)", sweep.scores, MOST_MAPE)
-    cells = sweep.predictions.groupby([*Caches(data).parameters, "key", "model"])["group"]
-    never_swept = sweep.predictions[cells.transform("size") == sweep.predictions["group"].nunique()]
-    print_scores("The configurations that no draw sweeps", scores_of(never_swept), MOST_MAPE)
-    draws = scores_of(sweep.predictions.query("model == 'hybrid'"), ["key", "group"]).groupby("key")["mape"]
-    print(f"\nThe hybrid's range over the draws\n{draws.agg(['min', 'max']).round(2)}")
-
-
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("caches", nargs="*", help="caches of sketches on one GPU, or folders of them")
 parser.add_argument("--gpus", metavar="DIR", help="a folder of measurements on several GPUs")
-parser.add_argument("--clocks", metavar="CACHE", help="a sweep of many configurations over the core clocks")
 arguments = parser.parse_args()
-if not (arguments.caches or arguments.gpus or arguments.clocks):
-    parser.error("name caches, --gpus or --clocks")
+if not (arguments.caches or arguments.gpus):
+    parser.error("name caches or --gpus")
 try:
     if arguments.caches:
         within_space(arguments.caches)
     if arguments.gpus:
         across_gpus(arguments.gpus)
-    if arguments.clocks:
-        across_clocks(arguments.clocks)
 except KteError as error:
     parser.exit(2, f"{error}\n")

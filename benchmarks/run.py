@@ -22,6 +22,14 @@ CACHES = "{corpus}/caches"
 AD4000 = f"{CACHES}/AD4000_wmma_complex_gemm_opt_16bit_1x4096x4096x4096.json.gz"
 CONVOLUTIONS = " ".join(f"{CACHES}/convolution_{gpu}.json.gz" for gpu in ("A100", "A4000", "MI250X", "W6600"))
 SPACES = f"{CONVOLUTIONS} {CACHES}/dedispersion_A100.json.gz {CACHES}/dedispersion_MI250X.json.gz {AD4000}:TFLOPS/J"
+UNSEEN = " ".join(
+    f"{{corpus}}/hub/{name}.json.gz"
+    for name in (
+        *(f"{kernel}_RTX_{gpu}" for kernel in ("gemm", "pnpoly") for gpu in ("3090", "3060_laptop")),
+        *("convolution_RTX_3090", "convolution_RTX_Titan"),
+    )
+)
+SWEEPS = " ".join(f"{{corpus}}/dvfs/{gpu}.csv.gz" for gpu in ("p100", "gtx980-high", "gtx980-low", "gtx1080ti"))
 REPLAY = f"benchmarks/search_replay.py {SPACES} --results {{out}}/curves.json --plot {{out}}/search_replay.png"
 PEERS = "droplet simulated_annealing adaptive_tabu_greywolf genetic_algorithm dual_annealing random_sample"
 ALL_PEERS = (
@@ -52,6 +60,7 @@ ON_A_GPU = {
     "autotune-list": "benchmarks/autotune_race.py list -o {out}/autotune",
     "autotune-matmul": "benchmarks/autotune_race.py space --kernel matmul -o {out}/autotune",
     "autotune-attention": "benchmarks/autotune_race.py space --kernel attention -o {out}/autotune",
+    "many-calls": "benchmarks/many_calls.py",
     "load": "benchmarks/load_call.py",
     **{
         f"{model}-{batch}": f"benchmarks/networks.py --model {model} --batch {batch}"
@@ -80,10 +89,20 @@ ANYWHERE = {
     "search-priors": f"benchmarks/search_replay.py {CONVOLUTIONS} --strategies surrogate+priors --budget 100",
     "search-front": f"benchmarks/search_replay.py {AD4000}:TFLOPS,TFLOPS/J --reference 61.45 0.8159 --seeds 40"
     " --strategies surrogate nsga2 random_sample",
+    "search-unseen": f"benchmarks/search_replay.py {UNSEEN} --budget 100 --seeds 10"
+    " --strategies surrogate optuna:tpe simulated_annealing genetic_algorithm random_sample",
+    "search-unseen-gp": f"benchmarks/search_replay.py {UNSEEN} --budget 50 --seeds 3 --strategies optuna:gp",
+    "search-front-optuna": f"benchmarks/search_replay.py {AD4000}:TFLOPS,TFLOPS/J --reference 61.45 0.8159 --seeds 10"
+    " --strategies optuna:tpe optuna:nsga2",
+    "screening": f"benchmarks/screening.py {AD4000}",
+    "prior": "benchmarks/fit_prior.py judge {out}/pytorch",
     "search-cost": "benchmarks/search_cost.py",
     "models-layers": f"benchmarks/model_targets.py {LAYERS}",
     "models-energy": f"benchmarks/model_targets.py {WITH_ENERGY}",
-    "models": f"benchmarks/model_targets.py --gpus {{corpus}}/cross-gpu --clocks {AD4000}",
+    "models": "benchmarks/model_targets.py --gpus {corpus}/cross-gpu",
+    "clocks": f"benchmarks/clock_models.py errors {SWEEPS} {AD4000}",
+    "clock-choices": f"benchmarks/clock_models.py choices {SWEEPS} {AD4000}",
+    "gemm": "-m kernel_tuner_ext model evaluate {corpus}/gemm --use gemm",
 }
 PARTS = ON_A_GPU | ANYWHERE
 PACKAGES = (
@@ -92,6 +111,7 @@ PACKAGES = (
     "torch",
     "triton",
     "zeus",
+    "optuna",
     "numpy",
     "pandas",
     "xgboost",

@@ -7,7 +7,7 @@ LIMITS = {
     "inputs": 2_000,  # a text parameter has one for each value. The linear term costs their cube
     "rows × inputs": 30_000_000,  # a fit holds about six copies, as float64
     "GPUs": 32,  # every ordered pair of them is modelled, and an evaluation holds out each
-    "clocks": 500,  # a board lists up to about 200, and every ordered pair of them is an example
+    "clocks": 1000,  # cells. A board lists up to about 200 core clocks for each of a few memory clocks
 }
 
 

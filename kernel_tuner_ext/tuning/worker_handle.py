@@ -143,8 +143,9 @@ class WorkerHandle:
             self.open()
         assert self._child is not None
         if not self._has_data:
+            works_in_place = self._info.device.is_cpu and self._config.device.lang != "OPENCL"
             try:
-                self._child.call_with_arrays("prepare", self._make_data, copies=self._info.device.is_cpu)
+                self._child.call_with_arrays("prepare", self._make_data, copies=works_in_place)
             except ChildDied as error:
                 raise DeviceError(f"The data cannot be put on the device: {error}. Is it too large?") from None
             self._has_data = True
