@@ -1,6 +1,8 @@
 """Describing a cache: its title, an overview, and caveats on it and its rows, worded alike in every output."""
 
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ import pandas as pd
 
 from kernel_tuner_ext import compat
 from kernel_tuner_ext.analysis.quantities import key_for, sortable, time_of
+from kernel_tuner_ext.analysis.selection import selection_of
 from kernel_tuner_ext.caches.table import CLOCK_TOLERANCE_MHZ
 from kernel_tuner_ext.core.failures import stored_kind
 from kernel_tuner_ext.core.rows import OUTDATED_KEY, REASON_KEY
@@ -15,6 +18,7 @@ from kernel_tuner_ext.files import strict_json
 
 CLOCK_NOT_HELD = "clock not held"
 
+_SUFFIX = re.compile(r"\.(json|csv|parquet)(\.gz|\.bz2)?$")
 _NOTABLE_DRIFT = 0.03  # relative; the same drift at which a run warns
 
 
@@ -22,6 +26,17 @@ def title_of(table: pd.DataFrame) -> str:
     workload = table.attrs.get("workload")
     what = (workload.get("title") if isinstance(workload, dict) else None) or table.attrs["kernel_name"]
     return " on ".join(str(part) for part in (what, table.attrs["device_name"]) if part)
+
+
+def labels_of(tables: Mapping[str, pd.DataFrame]) -> list[str]:
+    """Label each table by the first of these that is unique: its device, its name without the suffix, its name."""
+    options = [(table.attrs["device_name"], _SUFFIX.sub("", name), name) for name, table in tables.items()]
+    counts = Counter(label for each in options for label in set(each))
+    return [
+        next((label for label in each if label and counts[label] == 1), each[-1])
+        + (" (EMULATED)" if table.attrs["emulated"] else "")
+        for each, table in zip(options, tables.values(), strict=True)
+    ]
 
 
 def emulation_notice(emulated: Sequence[str]) -> str | None:
@@ -53,6 +68,8 @@ def flags_of(table: pd.DataFrame, rows: pd.DataFrame) -> list[list[str]]:
 def notes_on(table: pd.DataFrame) -> list[str]:
     """Return the caveats on the cache as a whole, as sentences."""
     notes, timed = [], time_of(table).notna()
+    if selection := selection_of(table):
+        notes.append(f"These are the {len(table)} of {len(selection.keys)} rows with {selection.condition}.")
     if off := (rows_with(table, "clock_held", False) & timed).sum():
         notes.append(f"{off} of {timed.sum()} rows ran more than {CLOCK_TOLERANCE_MHZ} MHz off their clock.")
     if (outdated := rows_with(table, OUTDATED_KEY)).any():

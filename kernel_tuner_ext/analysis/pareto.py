@@ -8,6 +8,8 @@ import pandas as pd
 
 from kernel_tuner_ext import compat
 from kernel_tuner_ext.analysis.quantities import energy_of, key_for, time_of, values_of
+from kernel_tuner_ext.analysis.selection import selection_of
+from kernel_tuner_ext.caches.table import Results, table_of
 from kernel_tuner_ext.core.dominance import front_indices, hypervolume
 from kernel_tuner_ext.core.objectives import Objective, resolve_objectives
 from kernel_tuner_ext.errors import InputError
@@ -41,11 +43,11 @@ def costs(table: pd.DataFrame, objectives: Sequence[Objective]) -> np.ndarray:
     return values * [-1 if objective.maximise else 1 for objective in objectives]
 
 
-def pareto_front(table: pd.DataFrame, objectives: Sequence[str] | None = None) -> pd.DataFrame:
+def pareto_front(table: Results, objectives: Sequence[str] | None = None) -> pd.DataFrame:
     """Find the rows that no other row dominates. Of rows that are equal in every objective, the first is kept.
 
     Args:
-        table: A table from `read_cache`.
+        table: A table from `read_cache`, or what `tune_kernel` returns.
         objectives: Keys of the table, such as `["time", "max:GB/s"]`. By default, time and energy if it was measured.
 
     Returns:
@@ -57,6 +59,7 @@ def pareto_front(table: pd.DataFrame, objectives: Sequence[str] | None = None) -
         >>> front["time"].is_monotonic_increasing, front["nvml_energy"].is_monotonic_decreasing
         (True, True)
     """
+    table = table_of(table)
     chosen = objectives_of(table, objectives)
     front = table.iloc[front_indices(costs(table, chosen))]
     return front.assign(**{each.key: values_of(front, each.key) for each in chosen if each.key not in table})
@@ -82,7 +85,8 @@ def require_front(table: pd.DataFrame, objectives: Sequence[str] | None = None) 
 
 def numbers_of(table: pd.DataFrame, rows: pd.DataFrame) -> list[int]:
     """Return the rows' positions in the cache, counted from 0. They are the only numbers that rows are shown with."""
-    return table.index.get_indexer(rows.index).tolist()
+    selection = selection_of(table)
+    return (selection.keys if selection else table.index).get_indexer(rows.index).tolist()
 
 
 def front_hypervolume(

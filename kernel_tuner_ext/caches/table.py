@@ -3,7 +3,9 @@
 import contextlib
 import itertools
 import math
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,10 +16,14 @@ from kernel_tuner_ext.caches import columns
 from kernel_tuner_ext.caches.columns import FAILED_TIME_MS, FLAG_KEYS, UNKNOWN_FAILURE, kind_of
 from kernel_tuner_ext.caches.document import Document, Rows
 from kernel_tuner_ext.caches.formats import read_any
+from kernel_tuner_ext.caches.formats.results import document_of
 from kernel_tuner_ext.caches.formats.spreadsheet import MAX_COLUMNS, parse_sheet
 from kernel_tuner_ext.core.rows import CLOCK_PARAMETERS, MEMORY_CLOCK
-from kernel_tuner_ext.errors import CacheError
+from kernel_tuner_ext.errors import CacheError, InputError
 from kernel_tuner_ext.files import PathLike, open_text, read_rest
+
+Results: TypeAlias = pd.DataFrame | Sequence[Any]
+"""A table from `read_cache`, or what `tune_kernel` returns."""
 
 CLOCK_TOLERANCE_MHZ = 15  # one step of an NVIDIA GPU's clock
 
@@ -45,6 +51,35 @@ def read_cache(path: PathLike) -> pd.DataFrame:
         >>> table = read_cache("caches/conv2d_h100.json.gz")
         >>> fastest = table.loc[table["time"].idxmin(), table.attrs["tune_params_keys"]]
     """
+    return _table(path, partial(read_any, path))
+
+
+def table_of(results: Results, parameters: Sequence[str] | None = None) -> pd.DataFrame:
+    """Make the table that `read_cache` gives from what `tune_kernel` returns, be it ours or Kernel Tuner's.
+
+    Args:
+        results: The pair `(results, env)`, or the results alone, which do not name the device. A table is returned
+            as it is.
+        parameters: The names of the tuned parameters. By default, the keys before the first measurement.
+
+    Example:
+        >>> table_of([{"tile": 8, "time": 0.5}, {"tile": 16, "time": 0.4}]).attrs["tune_params"]
+        {'tile': [8, 16]}
+    """
+    if isinstance(results, pd.DataFrame):
+        if "measurements" not in results.attrs:
+            raise InputError("This table has lost its header, `attrs`. Give one from read_cache, or rows of it.")
+        return results
+    document = document_of(results, parameters)
+
+    def read(take: Callable[[Rows], None]) -> Document:
+        take(document.rows)
+        return document
+
+    return _table("The results", read)
+
+
+def _table(path: PathLike, read: Callable[[Callable[[Rows], None]], Document]) -> pd.DataFrame:
     frames: list[pd.DataFrame] = []
     keys: dict[str, None] = {}
 
@@ -56,7 +91,7 @@ def read_cache(path: PathLike) -> pd.DataFrame:
             raise CacheError(f"{path} has more rows times keys than the limit of {_MAX_CELLS:,}. Split it.")
         frames.extend([_frame(path, rows, list(own))] if rows else [])
 
-    document = read_any(path, take)
+    document = read(take)
     names = document.header["tune_params_keys"]
     table = _join(frames, names)
     if absent := [name for name in names if name not in table]:

@@ -6,9 +6,11 @@ import os
 import pkgutil
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from kernel_tuner_ext import __version__
+from kernel_tuner_ext.cli._pointers import refuse_source_files
 from kernel_tuner_ext.errors import KteError, KteWarning
 from kernel_tuner_ext.files import noting_inputs
 
@@ -28,8 +30,13 @@ def build_parser() -> argparse.ArgumentParser:
         module = importlib.import_module(f"{__name__}.{name}")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
-        command.set_defaults(run=module.run)
+        command.set_defaults(run=partial(_run, name, module.run))
     return parser
+
+
+def _run(name: str, run: Callable[[argparse.Namespace], int | None], arguments: argparse.Namespace) -> int | None:
+    refuse_source_files(name, arguments)
+    return run(arguments)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -15,9 +15,21 @@ from kernel_tuner_ext.analysis.notes import emulation_notice, flags_of, notes_on
 from kernel_tuner_ext.analysis.pareto import front_hypervolume, numbers_of, objectives_of, pareto_front, records_of
 from kernel_tuner_ext.analysis.picks import Pick, find_picks
 from kernel_tuner_ext.analysis.quantities import energy_of, varying_parameters
+from kernel_tuner_ext.analysis.selection import select_rows
 from kernel_tuner_ext.analysis.sweeps import NO_SWEEP, find_sweeps
+from kernel_tuner_ext.caches import read_cache
 from kernel_tuner_ext.cli._output import print_columns, printable, quantity
-from kernel_tuner_ext.files import strict_json
+from kernel_tuner_ext.errors import InputError
+from kernel_tuner_ext.files import PathLike, strict_json
+
+
+def read_selected(path: PathLike, condition: str | None) -> pd.DataFrame:
+    """Read a cache, or those of its rows that `--where` chooses."""
+    table = read_cache(path)
+    try:
+        return table if condition is None else select_rows(table, condition)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
 
 
 def summarise(
@@ -29,6 +41,8 @@ def summarise(
     """Return the JSON document for a table's front. `picks` default to those of `find_picks`."""
     chosen, front = objectives_of(table, objectives), pareto_front(table, objectives)
     records = records_of(front)
+    if reference and not chosen[1:]:
+        raise InputError("--reference is for the hypervolume, which takes two or more objectives.")
     volume, point = front_hypervolume(front, chosen, reference) if len(front) and chosen[1:] else (None, None)
     return {
         "objectives": [objective.key for objective in chosen],
@@ -115,3 +129,13 @@ def print_sweeps(table: pd.DataFrame) -> None:
         others = f" with {tables.configuration_text(sweep.parameters, sweep.parameters)}" if sweep.parameters else ""
         print_columns(f"\nSweep of {sweep.setting}{others}", tables.sweep_cells(table, sweep))
         print(sweep.verdict)
+
+
+def print_saving(table: pd.DataFrame, objectives: Sequence[str] | None, saving: Mapping[str, Pick]) -> None:
+    picks = list(saving.values())
+    cells = tables.pick_cells(table, picks, objectives) + tables.flag_cells([pick.flags for pick in picks])
+    print_columns("\nThe least energy, with its change from the start", cells)
+    if "clocks" not in saving:
+        print("Clocks alone cannot be told, since the start's kernel was measured at no other setting.")
+    if "tuning" not in saving:
+        print("Tuning alone cannot be told, since no other kernel was measured at the start's settings.")

@@ -53,7 +53,7 @@ def counted(size: int | None) -> str:
     return "not counted" if size is None else f"{size:,}"
 
 
-def show(network: Network, arguments: argparse.Namespace) -> None:
+def show(source: str, network: Network, arguments: argparse.Namespace) -> None:
     layers: list[dict[str, Any]] = [
         _describe(layer) | {"space_size": layer.sketch.space().size} for layer in network.layers
     ]
@@ -61,7 +61,7 @@ def show(network: Network, arguments: argparse.Namespace) -> None:
         print_json({"layers": layers, **_coverage(network)})
         return
     print_table(
-        f"{arguments.log}: {sum(layer.count for layer in network.layers)} nodes in {len(layers)} distinct layers",
+        f"{source}: {sum(layer.count for layer in network.layers)} nodes in {len(layers)} distinct layers",
         ("Layer", "Nodes", "FLOPs of each", "Configurations"),
         ((each["title"], str(each["count"]), f"{each['flops']:,}", counted(each["space_size"])) for each in layers),
     )
@@ -69,12 +69,13 @@ def show(network: Network, arguments: argparse.Namespace) -> None:
 
 
 def tune(network: Network, options: TuneOptions, arguments: argparse.Namespace, *, is_log: bool) -> None:
+    from kernel_tuner_ext.analysis.networks import FRONT_FILE
     from kernel_tuner_ext.cli._progress import ProgressBar
     from kernel_tuner_ext.workflows.network import network_front, tune_network, write_front
 
     progress = ProgressBar()
     layers = tune_network(network, arguments.cache, options, progress)
-    front, path = network_front(layers), Path(arguments.cache, "front.csv")
+    front, path = network_front(layers), Path(arguments.cache, FRONT_FILE)
     write_front(path, layers, front)
     progress.note(f"Wrote {path}")
     emulated, meaning = layers[0].header.get("emulated", []), _MEANING.format(options.l2)

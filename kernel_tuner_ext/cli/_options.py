@@ -4,6 +4,8 @@ import argparse
 import math
 from typing import Any
 
+from kernel_tuner_ext.errors import InputError
+
 ANY_CACHE = "a Kernel Tuner, T4, KTT, CSV or Parquet file"
 WITHIN_PERCENT, PICKS = 5, ("fastest", "least-energy", "least-edp", "within", "power-cap")
 """As in `core.picks`, which is not imported, so that --help does not wait for NumPy."""
@@ -64,6 +66,7 @@ def add_picks(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     objective = "keys of the rows; max:KEY or min:KEY sets a direction (default: time, and energy if measured)"
     add("--objective", type=names, metavar="A,B", help=objective)
+    add("--where", metavar="CONDITION", help="only the rows that meet it, such as 'block_size_x >= 64 and power < 300'")
     add_pick_limits(parser)
 
 
@@ -79,6 +82,25 @@ def add_pick_limits(parser: argparse.ArgumentParser) -> None:
 def add_parameters(parser: argparse.ArgumentParser) -> None:
     text = "show a generated kernel's raw parameters, in place of its tile, warps, stages and split"
     parser.add_argument("--parameters", action="store_true", help=text)
+
+
+def add_sources(parser: argparse.ArgumentParser) -> None:
+    """Add what `kte tune` and `kte sketch` take, and the options that say how it is read."""
+    sources = "workloads such as matmul:512,512,512, Ansor logs or MetaSchedule databases; or one ONNX model"
+    parser.add_argument("sources", nargs="+", metavar="SOURCE", help=sources)
+    add_dtype(parser)
+    add_workload(parser)
+    parser.add_argument("--ansor-only", action="store_true", help="leave out the parameters that an Ansor log lacks")
+
+
+def sources_of(arguments: argparse.Namespace) -> list[str]:
+    sources = list(dict.fromkeys(arguments.sources))
+    is_model = any(each.lower().endswith(".onnx") for each in sources)
+    if sources[1:] and (arguments.record is not None or is_model):
+        raise InputError("An ONNX model, and a log with --record, are tuned alone. Name only that one.")
+    if is_model and (arguments.ansor_only or arguments.workload or arguments.hint):
+        raise InputError("--ansor-only, --workload and --hint are for logs and workloads. Leave them out for a model.")
+    return sources
 
 
 def add_dtype(parser: argparse.ArgumentParser) -> None:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+_COLUMNS = 100  # of a table that goes to a file or a pipe
 _PREFIXES = ((1.0, ""), (1e-3, "m"), (1e-6, "µ"))
 
 
@@ -37,7 +38,7 @@ def quantity(key: str, value: Any) -> str:
 
 
 def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Print a table whose cells are plain text, never markup. Lines are folded only on a terminal."""
+    """Print a table whose cells are plain text, never markup. Text is folded to fit the terminal, or 100 columns."""
     from rich import box
     from rich.console import Console
     from rich.table import Column, Table
@@ -45,8 +46,8 @@ def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]
     table = Table(*(Column(printable(name), overflow="fold") for name in columns), box=box.SIMPLE_HEAD, show_edge=False)
     for row in rows:
         table.add_row(*map(printable, row))
-    console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 1000)
-    console.print(printable(title), style="bold")
+    console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else _COLUMNS)
+    console.print(printable(title), style="bold", soft_wrap=True)
     console.print(table)
 
 

@@ -19,9 +19,7 @@ _AROUND_S = 1.5
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    sources = "workloads such as matmul:512,512,512, Ansor logs or MetaSchedule databases; or one ONNX model"
-    add("sources", nargs="+", metavar="SOURCE", help=sources)
-    _options.add_dtype(parser)
+    _options.add_sources(parser)
     add("--cache", required=True, metavar="FILE", help="the cache to write or continue; a folder for several workloads")
     add("--record", type=int, metavar="I", help="start from this record alone, counted from 0")
     budget = "configurations per workload, resumed ones included (default: 100)"
@@ -53,8 +51,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--timeout", dest="timeout_s", type=seconds, default=60, metavar="S", help="of one configuration (default: 60)")
     add("--l2", choices=("warm", "cold"), default="warm", help="cold: no launch finds its arguments in the L2 cache")
     add("--seed", type=int, default=0, help="of the search's random choices (default: 0)")
-    add("--ansor-only", action="store_true", help="leave out the parameters that an Ansor log cannot hold")
-    _options.add_workload(parser)
     _network.add_option(parser)
     add("--no-plot", action="store_true", help="do not draw each front beside its cache")
     add("--json", action="store_true", help="print the fronts as JSON")
@@ -83,9 +79,7 @@ def run(arguments: argparse.Namespace) -> None:
     from kernel_tuner_ext.sketches.network import Network
     from kernel_tuner_ext.sketches.sources import joined, open_any_sketches, within_ansor
 
-    sources = list(dict.fromkeys(arguments.sources))
-    if sources[1:] and (arguments.record is not None or any(each.lower().endswith(".onnx") for each in sources)):
-        raise InputError("An ONNX model, and a log with --record, are tuned alone. Name only that one.")
+    sources = _options.sources_of(arguments)
     network = _network.open_network(sources[0], arguments)  # before the slow imports
     reading = arguments.record, arguments.workload, arguments.dtype, arguments.hint
     opened = [] if network else [open_any_sketches(each, *reading) for each in sources]

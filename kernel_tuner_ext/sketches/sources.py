@@ -77,8 +77,7 @@ def open_any_sketches(
     """As `open_sketches`, and also for a MetaSchedule database or a folder of its exported kernels."""
     if not database_folder(source) and not Path(source).is_dir():
         return open_sketches(source, record, workloads, dtype, hints)
-    if dtype:
-        raise InputError(f"The functions of {source} come from MetaSchedule, with their own types. Leave out --dtype.")
+    refuse_dtype(source, dtype)
     if database_folder(source):
         return open_database(source, record)
     if not Path(source, INDEX).exists():
@@ -93,6 +92,11 @@ def open_any_sketches(
         if record in each.params:
             return [dataclasses.replace(each, params={record: each.params[record]})]
     raise InputError(f"{source} has no kernel {record}. Choose the number of one of its files.")
+
+
+def refuse_dtype(source: str, dtype: str | None) -> None:
+    if dtype:
+        raise InputError(f"The functions of {source} come from MetaSchedule, with their own types. Leave out --dtype.")
 
 
 def joined(found: Iterable[AnySketch]) -> Sequence[AnySketch]:

@@ -26,7 +26,7 @@ def settings_of(hardware):
 
 
 def finding(check, hardware):
-    return _check("", lambda: check(hardware, "stand-in"))
+    return _check("", lambda: check(hardware, "stand-in"), "")
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import io
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
+from matplotlib.ticker import FixedLocator
 
 from kernel_tuner_ext.analysis.notes import CLOCK_NOT_HELD, emulation_notice, rows_with
+from kernel_tuner_ext.analysis.picks import Pick
 from kernel_tuner_ext.analysis.quantities import Column, column, exact_text, sortable, varying_parameters
 from kernel_tuner_ext.core.rows import CLOCK_PARAMETERS, MEMORY_CLOCK, POWER_LIMIT
 from kernel_tuner_ext.errors import InputError
@@ -25,11 +27,13 @@ FRONT_COLOUR = "#c0392b"
 BASELINE_COLOURS = ("#1e8449", "#b9770e")
 POINT_COLOUR = "#5b7fa6"
 
+_PICK_MARKS = {"fastest": ("<", 9), "least-energy": ("v", 9), "least-edp": ("D", 9), "within": ("s", 12)}
+_INCHES = (2, 40)  # the least and the largest side; chosen so that labels fit and a PNG stays under 300 MB
+_TITLE_CHARS_PER_INCH = 12.5  # in its font
 _WIDE_RANGE = 4  # chosen: an axis is logarithmic if its largest value is over this many times its smallest
 _FORMATS = ("pdf", "png", "svg")
 _STYLE: Any = {"font.size": 9, "text.parse_math": False, "text.usetex": False, "pdf.fonttype": 42}
-_MAX_VECTOR_POINTS = 20_000  # chosen: more points are rasterised, which keeps a PDF small and quick to open
-_LONG_LABEL = 40  # characters; four such labels do not fit beside each other
+MAX_VECTOR_POINTS = 20_000  # chosen: more points are rasterised, which keeps a PDF small and quick to open
 _MAX_TICKS = 12  # on a colour bar; chosen so that their labels fit
 
 
@@ -39,6 +43,8 @@ def figure_file(path: PathLike, title: str, emulated: Sequence[str], inches: tup
     suffix = Path(path).suffix.removeprefix(".").lower()
     if suffix not in _FORMATS:
         raise InputError(f"{path}: a plot is written as {', '.join(_FORMATS)}. End the name in one of those.")
+    if len(inches) != 2 or not all(_INCHES[0] <= side <= _INCHES[1] for side in inches):
+        raise InputError(f"A figure's size is its width and height, each from {_INCHES[0]} to {_INCHES[1]} inches.")
     with mpl.rc_context(_STYLE):
         figure = Figure(figsize=inches, layout="constrained")
         yield figure
@@ -49,17 +55,25 @@ def figure_file(path: PathLike, title: str, emulated: Sequence[str], inches: tup
                 axes.spines[["top", "right"]].set_visible(False)
                 entries |= {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
         if entries:
-            columns = 2 if max(map(len, entries)) > _LONG_LABEL else 4
-            figure.legend(
-                list(entries.values()), list(entries), loc="outside lower center", ncols=columns, frameon=False
-            )
-        notice = emulation_notice(emulated)
-        lines = [line for text in (title, notice) for line in textwrap.wrap(text or "", 90)]
-        figure.suptitle("\n".join(lines), fontsize=10)
+            _add_legend(figure, entries)
+        notice, width = emulation_notice(emulated), int(inches[0] * _TITLE_CHARS_PER_INCH)
+        lines = [line for text in (title, notice) for line in textwrap.wrap(text or "", width)]
+        if lines:
+            figure.suptitle("\n".join(lines), fontsize=10)
         if notice:
             figure.text(0.5, 0.5, "EMULATED", size=48, color="0.5", alpha=0.25, ha="center", va="center", rotation=20)
         figure.savefig(image := io.BytesIO(), format=suffix, dpi=200)
     write_output(path, image.getvalue(), "plot")
+
+
+def _add_legend(figure: Figure, entries: Mapping[str, Any]) -> None:
+    """Below the axes, in as many columns as fit the figure's width."""
+    for columns in range(4, 0, -1):
+        style: dict[str, Any] = {"loc": "outside lower center", "frameon": False, "fontsize": 8, "columnspacing": 1.2}
+        legend = figure.legend(list(entries.values()), list(entries), ncols=columns, **style)
+        if columns == 1 or legend.get_window_extent().width <= figure.bbox.width:
+            return
+        legend.remove()
 
 
 def log_ticks(values: np.ndarray) -> np.ndarray | None:
@@ -68,6 +82,19 @@ def log_ticks(values: np.ndarray) -> np.ndarray | None:
         return None
     decades, span = np.arange(np.floor(np.log10(values.min())), np.log10(values.max()) + 1), values.max() / values.min()
     return np.outer(10.0**decades, (1, 1.5, 2, 3, 5, 7) if span < 10 else (1, 2, 5) if span < 200 else (1,)).ravel()
+
+
+def use_log_scale_if_wide(axes: Axes, name: str, values: np.ndarray) -> None:
+    if (ticks := log_ticks(values)) is not None:
+        axes.set(**{f"{name}scale": "log"})
+        axis = axes.xaxis if name == "x" else axes.yaxis
+        axis.set(major_locator=FixedLocator(ticks.tolist()), major_formatter="{x:g}", minor_formatter="")
+
+
+def mark_pick(axes: Axes, pick: Pick, point: Sequence[float]) -> None:
+    """The marks are hollow and differ in shape and size, since several picks may be one row."""
+    marker, size = _PICK_MARKS.get(pick.name, ("p", 10))
+    axes.plot(*point, marker, color="black", mfc="none", ms=size, mew=0.9, zorder=5, label=pick.rule)
 
 
 def swept_setting(table: pd.DataFrame) -> Column | None:
@@ -85,7 +112,7 @@ def colour_steps(colour: Column) -> tuple[np.ndarray, dict[int, str]]:
 
 def scatter(axes: Axes, rows: pd.DataFrame, points: np.ndarray, colour: Column | None, size: float) -> None:
     """Draw the rows, with a cross for each whose clock was not held."""
-    style: dict[str, Any] = {"alpha": 0.65, "s": size, "rasterized": len(rows) > _MAX_VECTOR_POINTS}
+    style: dict[str, Any] = {"alpha": 0.65, "s": size, "rasterized": len(rows) > MAX_VECTOR_POINTS}
     colours = np.tile(mpl.colors.to_rgba(POINT_COLOUR), (len(rows), 1))
     if colour:
         steps = colour_steps(colour)[0]

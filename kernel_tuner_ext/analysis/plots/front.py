@@ -3,7 +3,7 @@
 import itertools
 import textwrap
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,16 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
-from matplotlib.ticker import FixedLocator
 
 from kernel_tuner_ext.analysis.baselines import compare_with_baselines
 from kernel_tuner_ext.analysis.importance import most_influential_parameter
+from kernel_tuner_ext.analysis.latex import latex_rows, latex_table
 from kernel_tuner_ext.analysis.notes import rows_with, title_of
 from kernel_tuner_ext.analysis.pareto import costs, objectives_of, require_front
+from kernel_tuner_ext.analysis.picks import Pick
 from kernel_tuner_ext.analysis.plots import figures
 from kernel_tuner_ext.analysis.quantities import Column, column, energy_of, key_for, time_of
-from kernel_tuner_ext.analysis.tables import latex_rows, latex_table
+from kernel_tuner_ext.caches.table import Results, table_of
 from kernel_tuner_ext.core.baseline import positive
 from kernel_tuner_ext.core.dominance import front_indices
 from kernel_tuner_ext.core.objectives import Objective
@@ -30,21 +31,31 @@ _CLOSE_UP_POINTS = 300  # chosen so that the points of a close-up can be told ap
 
 
 def plot_front(
-    table: pd.DataFrame, path: PathLike, objectives: Sequence[str] | None = None, title: str | None = None
+    table: Results,
+    path: PathLike,
+    objectives: Sequence[str] | None = None,
+    title: str | None = None,
+    *,
+    inches: tuple[float, float] | None = None,
+    picks: Mapping[str, Pick] | None = None,
 ) -> None:
     """Draw all configurations and the Pareto front, with a close-up of the front beside them.
 
     Args:
-        table: A table from `read_cache`.
+        table: A table from `read_cache`, or what `tune_kernel` returns.
         path: A PDF, PNG or SVG file to write.
         objectives: As for `pareto_front`. The first two are the axes. A single one is drawn over the run's course.
-        title: By default, the kernel and the device.
+        title: By default, the kernel and the device. "" leaves it out.
+        inches: The figure's width and height.
+        picks: From `find_picks`, to mark them.
 
     Example:
         >>> from kernel_tuner_ext.caches import read_cache
         >>> plot_front(read_cache("caches/conv2d_h100.json.gz"), "front.png")
     """
-    with figures.figure_file(path, title or title_of(table), table.attrs["emulated"], (7.2, 3.5)) as figure:
+    table = table_of(table)
+    title = title_of(table) if title is None else title
+    with figures.figure_file(path, title, table.attrs["emulated"], inches or (7.2, 3.5)) as figure:
         require_front(table, objectives)
         chosen = objectives_of(table, objectives)
         cost = costs(table, chosen)
@@ -55,15 +66,20 @@ def plot_front(
             _draw_progress(figure.subplots(), rows, np.flatnonzero(usable) + 1, columns[0], chosen[0])
         else:
             _draw_front(figure, rows, columns, front_indices(cost[usable]), joined=len(chosen) == 2)
+        for pick in (picks or {}).values():
+            across = [table.index.get_loc(pick.key) + 1] if len(chosen) == 1 else []
+            for axes in figure.axes[:2]:
+                figures.mark_pick(axes, pick, [*across, *(shown.values.get(pick.key, np.nan) for shown in columns)])
         _draw_baselines(figure.axes[0], table, [objective.key for objective in chosen[:2]], columns)
         _count_dropped(figure.axes[0], table[~usable])
 
 
-def plot_efficiency(table: pd.DataFrame, path: PathLike, title: str | None = None, *, front: bool = True) -> str:
+def plot_efficiency(table: Results, path: PathLike, title: str | None = None, *, front: bool = True) -> str:
     """Draw performance against energy efficiency, coloured by the swept setting or the most influential parameter.
 
     Args:
-        table: A table from `read_cache`. If it has no energy or power, its time is drawn instead, with a warning.
+        table: A table from `read_cache`, or what `tune_kernel` returns. If it has no energy or power, its time is
+            drawn instead, with a warning.
         path: A PDF, PNG or SVG file to write.
         title: By default, the kernel and the device.
         front: Whether to mark the Pareto front.
@@ -75,6 +91,7 @@ def plot_efficiency(table: pd.DataFrame, path: PathLike, title: str | None = Non
         >>> from kernel_tuner_ext.caches import read_cache
         >>> latex = plot_efficiency(read_cache("caches/conv2d_h100.json.gz"), "efficiency.pdf")
     """
+    table = table_of(table)
     performance, efficiency = _performance_and_efficiency(table)
     if efficiency is None:
         plot_front(table, path, None, title)
@@ -161,7 +178,7 @@ def _draw_progress(axes: Axes, rows: pd.DataFrame, order: np.ndarray, shown: Col
     best = (np.maximum if objective.maximise else np.minimum).accumulate(values)
     axes.step(order, best, where="post", color=figures.FRONT_COLOUR, label="Best so far")
     axes.set(xlabel="Configurations tried", ylabel=shown.label)
-    _use_log_scale_if_wide(axes, "y", values)
+    figures.use_log_scale_if_wide(axes, "y", values)
 
 
 def _draw_front(figure: Figure, rows: pd.DataFrame, columns: list[Column], front: np.ndarray, *, joined: bool) -> None:
@@ -177,7 +194,7 @@ def _draw_front(figure: Figure, rows: pd.DataFrame, columns: list[Column], front
         axes.set(xlabel=columns[0].label, ylabel=columns[1].label)
     low, high = close_up_box(points, front)
     for index, (name, shown) in enumerate(zip("xy", columns, strict=True)):
-        _use_log_scale_if_wide(whole, name, shown.values.to_numpy())
+        figures.use_log_scale_if_wide(whole, name, shown.values.to_numpy())
         if shown.uncertainty is not None and shown.uncertainty.iloc[front].count():
             half, centres = shown.uncertainty.iloc[front].abs().to_numpy(), points[front, index]
             style: dict[str, Any] = {f"{name}err": half, "color": "0.25", "lw": 0.7, "capsize": 2}
@@ -190,10 +207,3 @@ def _draw_front(figure: Figure, rows: pd.DataFrame, columns: list[Column], front
     close.set_title("Near the front", fontsize=9)
     if colour:
         figures.add_colour_bar(figure, colour)
-
-
-def _use_log_scale_if_wide(axes: Axes, name: str, values: np.ndarray) -> None:
-    if (ticks := figures.log_ticks(values)) is not None:
-        axes.set(**{f"{name}scale": "log"})
-        axis = axes.xaxis if name == "x" else axes.yaxis
-        axis.set(major_locator=FixedLocator(ticks.tolist()), major_formatter="{x:g}", minor_formatter="")

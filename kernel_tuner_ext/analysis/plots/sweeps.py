@@ -1,7 +1,5 @@
 """The figure of a cache's sweeps."""
 
-import textwrap
-
 import numpy as np
 import pandas as pd
 
@@ -9,6 +7,7 @@ from kernel_tuner_ext.analysis.notes import CLOCK_NOT_HELD, title_of
 from kernel_tuner_ext.analysis.plots import figures
 from kernel_tuner_ext.analysis.quantities import column
 from kernel_tuner_ext.analysis.sweeps import NO_SWEEP, Sweep, find_sweeps, sweep_panels
+from kernel_tuner_ext.caches.table import Results, table_of
 from kernel_tuner_ext.errors import InputError
 from kernel_tuner_ext.files import PathLike
 
@@ -20,25 +19,28 @@ _STYLES: dict[str, dict] = {
 }
 
 
-def plot_sweeps(table: pd.DataFrame, path: PathLike, title: str | None = None) -> None:
+def plot_sweeps(
+    table: Results, path: PathLike, title: str | None = None, *, inches: tuple[float, float] | None = None
+) -> None:
     """Draw time, power and energy against each clock or power limit that was swept.
 
     Args:
-        table: A table from `read_cache`. One without a sweep raises `InputError`.
+        table: A table from `read_cache`, or what `tune_kernel` returns. One without a sweep raises `InputError`.
         path: A PDF, PNG or SVG file to write.
-        title: By default, the kernel and the device.
+        title: By default, the kernel and the device. "" leaves it out.
+        inches: The figure's width and height.
 
     Example:
         >>> from kernel_tuner_ext.caches import read_cache
         >>> plot_sweeps(read_cache("sweep.json"), "sweep.png")
     """
+    table = table_of(table)
     if not (sweeps := find_sweeps(table)):
         raise InputError(NO_SWEEP)
-    inches = (8.4, 0.7 + 2.8 * len(sweeps))
-    with figures.figure_file(path, title or title_of(table), table.attrs["emulated"], inches) as figure:
+    title, inches = title_of(table) if title is None else title, inches or (8.4, 0.7 + 2.6 * len(sweeps))
+    with figures.figure_file(path, title, table.attrs["emulated"], inches) as figure:
         for part, sweep in zip(figure.subfigures(len(sweeps), squeeze=False).flat, sweeps, strict=True):
             panels = sweep_panels(table, sweep)
-            part.suptitle(textwrap.fill(sweep.verdict, 135), fontsize=8)
             for axes, (quantity, shown) in zip(part.subplots(1, len(panels), squeeze=False).flat, panels, strict=True):
                 for name, (values, style) in sweep_lines(sweep, quantity).items():
                     axes.plot(values * shown.factor, **_STYLES[style], label=name)

@@ -1,12 +1,14 @@
 """The page's charts, as Plotly figures. Plotly reads tags in any text, so all text from a cache is escaped."""
 
 import html
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from kernel_tuner_ext.analysis.baselines import compare_with_baselines
 from kernel_tuner_ext.analysis.notes import CLOCK_NOT_HELD, flags_of
 from kernel_tuner_ext.analysis.pareto import numbers_of
 from kernel_tuner_ext.analysis.plots import figures
@@ -15,6 +17,7 @@ from kernel_tuner_ext.analysis.plots.sweeps import sweep_lines
 from kernel_tuner_ext.analysis.quantities import Column, column, varying_parameters
 from kernel_tuner_ext.analysis.sweeps import Sweep
 from kernel_tuner_ext.analysis.tables import parameter_cells, result_cells
+from kernel_tuner_ext.core.baseline import positive
 from kernel_tuner_ext.core.objectives import Objective
 from kernel_tuner_ext.files import strict_json
 
@@ -45,7 +48,7 @@ def _axis(label: str, values: np.ndarray | None = None) -> Chart:
 
 
 def _chart(table: pd.DataFrame, traces: list[Chart], x: Chart, y: Chart, **layout: Any) -> Chart:
-    if table.attrs["emulated"]:
+    if table.attrs.get("emulated"):
         middle = {"x": 0.5, "y": 0.5, "xref": "paper", "yref": "paper", "showarrow": False}
         layout["annotations"] = [{"text": "EMULATED", "opacity": 0.25, "font": {"size": 44}, **middle}]
     legend = {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"}
@@ -85,6 +88,7 @@ def front(
         {"x": points[:count, 0], "y": points[:count, 1], "text": hover[:count], "hoverinfo": "text", **trace}
         for count, trace in ((len(rows), everything), (size, best))
     ]
+    stars = _baselines(table, objectives, shown) if len(objectives) > 1 else []
     layout: Chart = {"height": 460, "showlegend": True}
     layout |= {"hoverlabel": {"align": "left", "bgcolor": "white", "font": {"size": 12}}}
     y = _axis(shown[1].label, points[:, 1])
@@ -94,9 +98,36 @@ def front(
     close = [_axis(each.label) | {"range": [low[i], high[i]]} for i, each in enumerate(shown)]
     inside = np.flatnonzero(((points >= low) & (points <= high)).all(axis=1))
     return [
-        _chart(table, traces, _axis(shown[0].label, points[:, 0]), y, **layout),
+        _chart(table, traces + stars, _axis(shown[0].label, points[:, 0]), y, **layout),
         _chart(table, [_subset(traces[0], inside), traces[1]], *close, **layout),
     ]
+
+
+def _baselines(table: pd.DataFrame, objectives: Sequence[Objective], shown: Sequence[Column]) -> list[Chart]:
+    traces = []
+    for baseline, colour in zip(compare_with_baselines(table), itertools.cycle(figures.BASELINE_COLOURS)):
+        x, y = (positive(baseline.measured.get(objective.key)) for objective in objectives[:2])
+        if x and y:
+            point = {"x": [x * shown[0].factor], "y": [y * shown[1].factor], "mode": "markers", "hoverinfo": "text"}
+            names = {"name": _escape(baseline.measured["library"]), "text": [_escape(baseline.name)]}
+            traces.append({**point, **names, "marker": {"symbol": "star", "size": 14, "color": colour}})
+    return traces
+
+
+def sums(front: pd.DataFrame, labels: Sequence[str]) -> Chart:
+    """Chart a network's front, whose two columns are the sums over its layers."""
+    line = {"color": figures.FRONT_COLOUR, "shape": "hv"}
+    trace = {"x": front.iloc[:, 0], "y": front.iloc[:, 1], "mode": "lines+markers", "line": line}
+    return _chart(front, [trace], _axis(labels[0]), _axis(labels[1]))
+
+
+def modules(parts: pd.DataFrame, key: str, label: str) -> Chart:
+    """Chart the modules that cost most by one column of a breakdown."""
+    top = parts[key].nlargest(2 * _MAX_BARS)
+    names = [_escape(f"{name} ({parts['type'][name]})") for name in top.index]
+    trace = {"type": "bar", "orientation": "h", "x": top, "y": names, "marker": {"color": figures.POINT_COLOUR}}
+    y = {"type": "category", "automargin": True, "ticksuffix": " ", "autorange": "reversed"}
+    return _chart(parts, [trace], _axis(label), y, height=120 + 22 * len(top))
 
 
 def _subset(trace: Chart, kept: np.ndarray) -> Chart:

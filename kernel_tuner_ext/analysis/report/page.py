@@ -1,7 +1,5 @@
 """Collecting what the report shows, and rendering its template."""
 
-import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,16 +7,20 @@ import numpy as np
 import pandas as pd
 
 from kernel_tuner_ext.analysis import tables as cells
+from kernel_tuner_ext.analysis.baselines import compare_with_baselines, why_no_baseline
 from kernel_tuner_ext.analysis.importance import MIN_ROWS, parameter_importance
-from kernel_tuner_ext.analysis.notes import emulation_notice, flags_of, overview_of, rows_with, title_of
+from kernel_tuner_ext.analysis.networks import NetworkFolder
+from kernel_tuner_ext.analysis.notes import emulation_notice, flags_of, labels_of, overview_of, rows_with, title_of
 from kernel_tuner_ext.analysis.pareto import costs, front_hypervolume, numbers_of, objectives_of, require_front
 from kernel_tuner_ext.analysis.picks import find_picks
 from kernel_tuner_ext.analysis.plots.front import distance_to_front
 from kernel_tuner_ext.analysis.portability import find_transfers
 from kernel_tuner_ext.analysis.quantities import column, quantities_of, time_of, varying_parameters
 from kernel_tuner_ext.analysis.report import charts
+from kernel_tuner_ext.analysis.report.networks import network_section
 from kernel_tuner_ext.analysis.report.rendering import render
 from kernel_tuner_ext.analysis.sweeps import find_sweeps, sweep_panels
+from kernel_tuner_ext.caches.table import Results, table_of
 from kernel_tuner_ext.core.dominance import front_indices
 from kernel_tuner_ext.counters import counters_in
 from kernel_tuner_ext.counters.diagnosis import diagnose
@@ -29,7 +31,6 @@ from kernel_tuner_ext.outputs import write_output
 _TABLE_ROWS = 500  # chosen, like the next, to keep the page small and responsive
 _CHART_POINTS = 6000
 _POOR_R_SQUARED = 0.5  # chosen: a model that explains less than half of the variance gets a caveat
-_SUFFIX = re.compile(r"\.(json|csv|parquet)(\.gz|\.bz2)?$")
 _SHARES = {
     "Compute (%)": "compute_throughput_pct",
     "Memory (%)": "memory_throughput_pct",
@@ -38,56 +39,52 @@ _SHARES = {
 
 
 def write_report(
-    tables: Mapping[str, pd.DataFrame],
+    tables: Mapping[str, Results],
     path: PathLike,
     objectives: Sequence[str] | None = None,
     *,
     title: str | None = None,
     within_percent: float = 5,
     power_cap_w: float | None = None,
+    networks: Sequence[NetworkFolder] = (),
+    reload_s: float | None = None,
 ) -> None:
     """Write one HTML page, which needs no network, about one or several caches.
 
     If a cache has no front, the page is written with its failures, and then an `InputError` names the cause.
 
     Args:
-        tables: Tables from `read_cache`, by the names of their files.
+        tables: By name, tables from `read_cache` or what `tune_kernel` returns.
         path: The file to write.
         objectives: As for `pareto_front`.
         title: By default, the kernel and the device.
         within_percent, power_cap_w: As for `find_picks`.
+        networks: From `read_network`, for a section on each. A layer's table is found under the path of its cache.
+        reload_s: For caches that are still being written: the browser loads the page again after so many seconds, and
+            a cache need not have a front yet.
 
     Example:
         >>> from kernel_tuner_ext.caches import read_cache
         >>> write_report({"conv2d": read_cache("caches/conv2d_h100.json.gz")}, "report.html")
     """
-    labelled = dict(zip(_labels(tables), tables.values(), strict=True))
+    read = {name: table_of(table) for name, table in tables.items()}
+    labelled = dict(zip(labels_of(read), read.values(), strict=True))
     sections = []
-    for name, (label, table) in zip(tables, labelled.items(), strict=True):
+    for name, (label, table) in zip(read, labelled.items(), strict=True):
         try:
             picks = _picks(table, objectives, within_percent, power_cap_w)
             sections.append({"file": name, "label": label, **picks, **_section(table, objectives)})
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
     title = title or (sections[0]["title"] if len(sections) == 1 else None) or "Tuning report"
-    page = render("page.html.j2", title=title, sections=sections, transfers=find_transfers(labelled))
-    write_output(path, page, "report")
-    for name, table in tables.items():
+    layers = [{name: read.get(str(each.path / name)) for name in each.layers["cache"]} for each in networks]
+    overviews = {"networks": list(map(network_section, networks, layers)), "transfers": find_transfers(labelled)}
+    write_output(path, render("page.html.j2", title=title, reload_s=reload_s, sections=sections, **overviews), "report")
+    for name, table in () if reload_s else read.items():
         try:
             require_front(table, objectives)
         except InputError as error:
             raise InputError(f"{name}: {error} {path} shows the rest.") from None
-
-
-def _labels(tables: Mapping[str, pd.DataFrame]) -> list[str]:
-    """Label each table by the first of these that is unique: its device, its name without the suffix, its name."""
-    options = [(table.attrs["device_name"], _SUFFIX.sub("", name), name) for name, table in tables.items()]
-    counts = Counter(label for each in options for label in set(each))
-    return [
-        next((label for label in each if label and counts[label] == 1), each[-1])
-        + (" (EMULATED)" if table.attrs["emulated"] else "")
-        for each, table in zip(options, tables.values(), strict=True)
-    ]
 
 
 def _picks(table: pd.DataFrame, objectives: Sequence[str] | None, within: float, cap: float | None) -> dict[str, Any]:
@@ -110,6 +107,8 @@ def _section(table: pd.DataFrame, objectives: Sequence[str] | None) -> dict[str,
         "title": title_of(table),
         "notice": emulation_notice(table.attrs["emulated"]),
         "facts": overview_of(table),
+        "baselines": cells.baseline_cells(table, found) if (found := compare_with_baselines(table)) else None,
+        "no_baseline": why_no_baseline(table),
         "front": _front(table, objectives),
         "importance": {name: _importance(table, values) for name, values in measured.items()},
         "convergence": [charts.convergence(table, column(table, values)) for values in measured.values()],

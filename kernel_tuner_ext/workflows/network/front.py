@@ -94,6 +94,12 @@ def write_front(path: PathLike, layers: Sequence[TunedLayer], front: Sequence[Ch
     write_output(path, csv_text(names, lines), "network front")
 
 
+def write_layers(path: PathLike, layers: Sequence[TunedLayer]) -> None:
+    """A CSV file with a line for each layer: its cache's name, its title, and how many nodes it stands for."""
+    lines = ([each.cache.name, each.layer.title, each.layer.count] for each in layers)
+    write_output(path, csv_text(["cache", "layer", "nodes"], lines), "network layers")
+
+
 def spread(items: Sequence[Any], count: int) -> list[Any]:
     """Up to `count` items, evenly spaced, with the first and the last."""
     return [items[round(i)] for i in np.linspace(0, len(items) - 1, min(count, len(items)))]

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from kernel_tuner_ext.analysis.networks import LAYERS_FILE
 from kernel_tuner_ext.core import Config, Problem
 from kernel_tuner_ext.core.dominance import front_indices
 from kernel_tuner_ext.core.rows import OUTDATED_KEY, Row, energy_key
@@ -22,7 +23,7 @@ from kernel_tuner_ext.search import make_strategy, strategies_taking
 from kernel_tuner_ext.sketches.network import Network
 from kernel_tuner_ext.tuning import Confirmation, Listener
 from kernel_tuner_ext.workflows.network import transfer
-from kernel_tuner_ext.workflows.network.front import TunedLayer, settings_of, spread
+from kernel_tuner_ext.workflows.network.front import TunedLayer, settings_of, spread, write_layers
 from kernel_tuner_ext.workflows.tune_sketches import (
     SketchTuner,
     TuneOptions,
@@ -88,6 +89,7 @@ def tune_network(
         confirms = options.confirm and energy_key(tuner.devices.info.units) is not None
         search_end = start + limit_s * (1 - _CONFIRMATION_SHARE * confirms)
         job.survey(start + _SURVEY_SHARE * limit_s)
+        write_layers(Path(cache, LAYERS_FILE), job.layers)
         for share in _ROUND_SHARES:
             now = clock.now_s()
             job.search(now + share * (search_end - now))

@@ -15,6 +15,7 @@ from kernel_tuner_ext.backends.python.resident import borrowing
 from kernel_tuner_ext.core.rows import IDLE_REASON
 from kernel_tuner_ext.errors import InputError
 from kernel_tuner_ext.files import PathLike
+from kernel_tuner_ext.outputs import write_output
 from kernel_tuner_ext.workflows.python.measure import check_call, measure
 from kernel_tuner_ext.workflows.python.measurement import Measurement
 
@@ -57,11 +58,20 @@ class Breakdown:
         shown = self.table.drop(columns=["depth", "is_part"]).dropna(axis="columns", how="all")
         shown.index = ["  " * (depth - 1) + name for name, depth in self.table["depth"].items()]
         shown = shown.rename(columns={"time": "ms", "energy": "J", "energy_uncertainty": "± J", "power": "W"})
-        gaps = f"{self.time_gap:+.1%} in time" + (
-            "" if self.energy_gap is None else f" and {self.energy_gap:+.1%} in energy"
-        )
-        table = shown.to_string(float_format="{:.4g}".format, na_rep="")
-        return f"{table}\n\nThe whole: {self.whole}.\nThe {len(self.parts)} parts differ from it by {gaps}."
+        return f"{shown.to_string(float_format='{:.4g}'.format, na_rep='')}\n\n{self._summary}"
+
+    @property
+    def _summary(self) -> str:
+        energy = "" if self.energy_gap is None else f" and {self.energy_gap:+.1%} in energy"
+        gaps = f"{self.time_gap:+.1%} in time{energy}"
+        return f"The whole: {self.whole}.\nThe {len(self.parts)} parts differ from it by {gaps}."
+
+    def report(self, path: PathLike) -> None:
+        """Write the table and its charts as one HTML page, which needs no network."""
+        from kernel_tuner_ext.analysis.report.modules import modules_page
+
+        page = modules_page(self.table, self.whole.device, self._summary, emulated=self.whole.emulated)
+        write_output(path, page, "report")
 
     def plot(self, path: PathLike) -> None:
         """Draw the parts' time and energy as bars, in a PDF, PNG or SVG file."""
