@@ -18,6 +18,7 @@ import numpy as np
 from kernel_tuner_ext import compat
 from kernel_tuner_ext.backends.base import Backend, Buffer, FromGpu, Function, KernelRunnable, raw
 from kernel_tuner_ext.backends.c_compiler import GENERATED_OPTIONS, host_device, open_library
+from kernel_tuner_ext.backends.cpu_timing import CpuLibraryTimer, CpuTimer
 from kernel_tuner_ext.backends.timing import Rotation, Timer
 from kernel_tuner_ext.core import Binary, Data, DeviceInfo, Launch, Params, Runnable
 from kernel_tuner_ext.core.candidate import Arguments, Stream
@@ -105,7 +106,7 @@ class HostBackend(Backend):
 
     def timer(self, runnable: Runnable, arguments: Arguments) -> Timer:
         work = runnable.work if isinstance(runnable, Rotation) else runnable
-        return (_ReportedTimer if isinstance(work, KernelRunnable) else Timer)(self, runnable, arguments)
+        return (_ReportedTimer if isinstance(work, KernelRunnable) else CpuLibraryTimer)(self, runnable, arguments)
 
     def upload(self, arguments: Sequence[Any]) -> list[Any]:
         def place(value: Any) -> Any:
@@ -130,7 +131,7 @@ class HostBackend(Backend):
         return (array.copy(order="K") if isinstance(array, np.ndarray) else array.get(order="A")).view(like.dtype)
 
 
-class _ReportedTimer(Timer):
+class _ReportedTimer(CpuTimer):
     backend: HostBackend
     times_single_calls = True
 

@@ -13,6 +13,7 @@ import pyopencl as cl
 
 from kernel_tuner_ext import compat
 from kernel_tuner_ext.backends.base import Backend, Buffer, Function, KernelRunnable
+from kernel_tuner_ext.backends.cpu_timing import CpuLibraryTimer
 from kernel_tuner_ext.backends.timing import Mark, Rotation, SustainedLoad, Timer
 from kernel_tuner_ext.core import DeviceInfo, Launch, Runnable
 from kernel_tuner_ext.core.candidate import Arguments, Stream
@@ -191,7 +192,7 @@ class OpenCLBackend(Backend):
         return self.download(argument, np.empty(argument.size, np.uint8))
 
 
-class _LibraryTimer(Timer):
+class _LibraryTimer(CpuLibraryTimer):
     """For a library that works on the CPU itself, outside the queue. The host's clock times each call."""
 
     times_single_calls = True

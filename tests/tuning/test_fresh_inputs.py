@@ -141,7 +141,8 @@ def test_rows_of_one_kernel_are_measured_once_and_confirmed_together(tmp_path):
     given = {"kernel_name": "k", "kernel_source": source, "problem_size": 1, "arguments": [np.zeros(1, "i")]}
     given |= {"lang": "C", "quiet": True, "metrics": {"own": lambda p: p["unused"]}, "drop_factor": None}
     rows, _ = tune_kernel(**given, tune_params={"unused": [1, 2]})
-    assert [(row["own"], row["time"], row.get("shared")) for row in rows] == [(1, 6, None), (2, 6, True)]
+    assert [(row["own"], row.get("shared")) for row in rows] == [(1, None), (2, True)]
+    assert rows[0]["times"] == rows[1]["times"]  # each call returns its own number
 
     given["tune_params"] = {"unused": [1, 2]}
     (first, second), _ = tune_kernel(**given, observers=[EnergyObserver(hardware=stand_in(tmp_path))])

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from kernel_tuner_ext.backends.base import Backend, Buffer, comparable
+from kernel_tuner_ext.backends.cpu_timing import CpuTimer
 from kernel_tuner_ext.backends.host import host_cache_bytes, processor_name
 from kernel_tuner_ext.backends.python import pickling
 from kernel_tuner_ext.backends.python.arrays import Bytes, host_copy
@@ -104,7 +105,7 @@ class PythonBackend(Backend):
         return True
 
     def timer(self, runnable: Runnable, arguments: Arguments) -> Timer:
-        return EagerTimer(self, runnable, arguments)
+        return _EagerCpuTimer(self, runnable, arguments)
 
     def upload(self, arguments: Sequence[Any]) -> list[Any]:
         return [self.keep(argument) for argument in arguments]
@@ -153,3 +154,7 @@ class EagerTimer(Timer):
 
     def sustain(self) -> SustainedLoad:
         return ForegroundLoad(self, Clock())
+
+
+class _EagerCpuTimer(EagerTimer, CpuTimer):
+    """For a function that does its work on the host."""
