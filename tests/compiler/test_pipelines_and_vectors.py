@@ -97,7 +97,7 @@ def cuda_on_cpu(folder, kernels):
     parts = ['#include "cuda_on_cpu.h"']
     for number, kernel in enumerate(kernels):
         (launch,) = kernel.launches
-        arguments = ", ".join(f"arrays[{n}]" for n in range(kernel.source.count("__restrict__")))
+        arguments = ", ".join(f"arrays[{n}]" for n in range(len(re.findall(r"\w+_global[,)]", kernel.source))))
         parts += [
             kernel.source.replace(f"{launch.name}(", f"kernel{number}("),
             f'extern "C" void run{number}(float** arrays) {{',
