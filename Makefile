@@ -10,7 +10,7 @@ comma := ,
 BUILD_A_KERNEL := import pyopencl as cl; cl.Program(cl.create_some_context(False), "__kernel void k() {}").build()
 PRINT_DRIVER_FOLDER := import pyopencl; print(pyopencl.__path__[0] + "/.libs")
 
-.PHONY: run test test-slow lint
+.PHONY: run test test-slow lint docs
 
 # Intel's OpenCL runtime writes a log for every kernel that builds.
 run: export PYTHONWARNINGS := ignore:Non-empty compiler output
@@ -32,6 +32,9 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.installed-dev
+	$(BIN)/mkdocs build
 
 $(VENV)/.installed: setup.cfg
 	$(PYTHON) -m venv $(VENV)

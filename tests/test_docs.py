@@ -21,7 +21,8 @@ RELEASED = sorted(ROOT.glob("tests/released/*.md"))
 SCRIPT_FOLDERS = ("analysis", "benchmarks", "observers", "tuning_scripts")
 OTHERS_FLAGS = {"--check", "--print-details"}  # of an exported project, and of ncu
 NEEDS_MORE = re.compile(
-    r"--within|--prior|--to |configurations\.csv|resnet\.json|profiled|sweep|measurements/|^cd |cmake|^build/"
+    r"--within|--prior|--to |configurations\.csv|(resnet|gemm)\.json|profiled|sweep|(measurements|products)/"
+    r"|^cd |cmake|^build/"
 )
 """Examples for which a reader brings an energy sensor, a compiler or data."""
 
@@ -30,8 +31,15 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
+def prose_of(page):
+    return re.sub(r"(?s)```.*?```", "", page.read_text())
+
+
 def commands(page):
-    return [line for block in blocks(page, "(?:sh|console)") for line in block.replace("\\\n", "").splitlines()]
+    """In a console's block, the lines without a prompt are output."""
+    found = re.findall(r"^```(sh|console)\n(.*?)^```", page.read_text().replace("\\\n", ""), re.MULTILINE | re.DOTALL)
+    lines = ((kind, line) for kind, block in found for line in block.splitlines())
+    return [line.removeprefix("$ ") for kind, line in lines if kind == "sh" or line.startswith("$ ")]
 
 
 def anchors(page):
@@ -53,7 +61,7 @@ def flags_of(parser):
 
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_and_named_files_exist(page):
-    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose_of(page)):
         target = page.parent / file if file else page
         assert target.exists()
         assert not anchor or anchor in anchors(target)
@@ -77,7 +85,7 @@ def test_commands_parse(page):
 def test_the_flags_in_prose_and_tables_exist(page):
     scripts = (script.read_text() for folder in SCRIPT_FOLDERS for script in ROOT.glob(f"{folder}/*.py"))
     known = flags_of(build_parser()).union(*(re.findall(r'"(--[\w-]+)"', text) for text in scripts))
-    spans = re.findall(r"`([^`]+)`", re.sub(r"(?s)```.*?```", "", page.read_text()))
+    spans = re.findall(r"`([^`]+)`", prose_of(page))
     shown = {flag for span in spans if span.startswith(("-", "kte ")) for flag in re.findall(r"--[a-z][\w-]*", span)}
     assert shown - known - OTHERS_FLAGS == set()
 
@@ -123,7 +131,7 @@ def test_imports_work_and_calls_fit_their_signatures(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["analysis", "export", "models", "operators", "sketches"])
+@pytest.mark.parametrize("name", ["analysis", "export", "models", "operators", "sketches", "tutorial"])
 def test_examples_run(name, kte, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for folder in ("sketches", "caches"):
@@ -140,7 +148,22 @@ def test_examples_run(name, kte, tmp_path, monkeypatch):
         if program == "python":
             run_script(*words, cwd=tmp_path)
         else:
-            status, _, errors = kte(*words, *(["--budget", 1, "--backend", "opencl"] if words[0] == "tune" else []))
+            backend = [] if "--backend" in words else ["--backend", "opencl"]
+            status, _, errors = kte(*words, *(["--budget", 1, *backend] if words[0] == "tune" else []))
             assert status == 0, errors
     for block in blocks(page, "python") if name != "sketches" else ():
         exec(block, {})
+
+
+@pytest.mark.slow
+def test_the_readmes_examples_run_outside_the_checkout(kte, in_tmp_path, tmp_path, monkeypatch):
+    pytest.importorskip("triton")
+    if not pytest.importorskip("torch").cuda.is_available():
+        monkeypatch.setenv("TRITON_INTERPRET", "1")
+    for program, *words in map(words_of, commands(PAGES[0])):
+        if program == "kte":
+            status, _, errors = kte(*words, *(["--budget", 2] if words[0] == "tune" else []))
+            assert status == 0, errors
+    checks = "assert torch.equal(y, 2 * a) and torch.allclose(c.float(), a.float() @ b.float(), rtol=2e-3, atol=0.01)"
+    (tmp_path / "readme.py").write_text("\n".join([*blocks(PAGES[0], "python"), checks]))
+    assert " ms" in run_script(tmp_path / "readme.py", cwd=tmp_path)

@@ -1,6 +1,6 @@
 """A template, a sensor and a strategy are each one new file and one line in a registry.
 
-The files are the examples of docs/architecture.md.
+The files are the examples of docs/extending.md.
 """
 
 import importlib
@@ -21,7 +21,7 @@ def example(tmp_path, monkeypatch):
     """Imports the example that follows a heading."""
 
     def load(heading, name):
-        page = (ROOT / "docs/architecture.md").read_text()
+        page = (ROOT / "docs/extending.md").read_text()
         (tmp_path / f"{name}.py").write_text(re.search(rf"(?s)# {heading}\n.*?```python\n(.*?)```", page)[1])
         monkeypatch.syspath_prepend(tmp_path)
         return importlib.import_module(name)

@@ -37,5 +37,5 @@ def test_a_part_says_what_it_lacks(tmp_path):
 def test_every_part_has_its_script_and_its_place_in_the_figures(benchmarks):
     figures = (ROOT / "docs/figures.md").read_text()
     for name, command in benchmarks.PARTS.items():
-        assert (ROOT / command.split()[0]).is_file()
+        assert (ROOT / command.removeprefix("-m ").split()[0]).exists()
         assert f"`{name}`" in figures

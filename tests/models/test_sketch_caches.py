@@ -106,7 +106,8 @@ def test_a_model_of_tensor_core_kernels_predicts_another_shape(model_json, write
     def cache(size):
         sketch = Sketch.from_workload(f"matmul:{size},512,{size},bfloat16,bias")
         space, header = sketch.space(H100), {"device_name": "NVIDIA H100 80GB HBM3", "device": H100.to_header()}
-        rows = [space.params(x) | {"time": 2 * space.estimate_ms(x)} for x in space.sample(40, random.Random(0))]
+        configs = space.sample(40, random.Random(0))
+        rows = [space.params(x) | {"time": 2 * analyse(space.schedule(x), H100).ms} for x in configs]
         return write_cache(f"{size}.json", list(space.tune_params), rows, **header, **sketch.problem().header)
 
     model_json("train", cache(512), cache(2048), "--objective", "time", "-o", tmp_path / "m.json")

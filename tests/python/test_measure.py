@@ -191,6 +191,10 @@ def test_a_breakdown_has_each_module_and_what_the_parts_leave_out(tmp_path):
     assert f"{result.time_gap:+.1%} in time" in str(result)
     result.plot(tmp_path / "modules.svg")
     assert "rest.0 (Slow)" in (tmp_path / "modules.svg").read_text()
+    result.report(tmp_path / "modules.html")
+    assert all(
+        text in (tmp_path / "modules.html").read_text() for text in ("<td>rest.0</td>", "EMULATED", "Energy (J)")
+    )
     assert kte.breakdown(model, (x,), depth=1).parts.index.tolist() == ["first", "rest"]
 
 

@@ -11,6 +11,7 @@ import pytest
 from fakes import CLOCK
 from support import run_script, stand_in, wait_until
 
+from kernel_tuner_ext.analysis import read_network
 from kernel_tuner_ext.sketches import Sketch
 from kernel_tuner_ext.sketches.network import Layer, Network
 from kernel_tuner_ext.workflows.network import TunedLayer, job, network_front, transfer, tune_network
@@ -133,6 +134,8 @@ def test_a_model_is_tuned_resumed_and_exported(kte, tmp_path):
         assert before[Path(each["cache"])].items() <= rows.items()
     (choice,) = result["front"]
     assert choice["totals"]["time"] == pytest.approx(sum(2 * min(r["time"] for r in c.values()) for c in caches))
+    listed = read_network(out).layers
+    assert sorted(listed["cache"]) == sorted(path.name for path in out.glob("*.json"))
     (line,) = csv.DictReader((out / "front.csv").read_text().splitlines())
     cache = Path(result["layers"][0]["cache"])
     assert kte("export", cache, "--record", line[cache.name], "-o", tmp_path / "kernels")[0] == 0
