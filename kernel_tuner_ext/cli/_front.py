@@ -78,7 +78,8 @@ def print_front(
     if notice := emulation_notice(table.attrs["emulated"]):
         print(printable(notice))
     print_columns(
-        f"{name}: {summary['rows']} configurations on {table.attrs['device_name'] or 'an unnamed device'}, "
+        f"{name}: {summary['rows']} configuration{'' if summary['rows'] == 1 else 's'} "
+        f"on {table.attrs['device_name'] or 'an unnamed device'}, "
         f"{summary['failed']} failed, {len(front)} on the front",
         [
             ("#", list(map(str, summary["records"]))),
