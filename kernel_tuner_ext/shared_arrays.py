@@ -1,27 +1,38 @@
 """Large arrays on their way to another process, through memory that both map."""
 
+import ctypes
 import itertools
 import mmap
 import os
 import pickle
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, BinaryIO
 
 LEAST_BYTES = 1 << 20
 """A smaller array goes through the pipe as quickly."""
 
 _CHUNK_BYTES, _THREADS = 32 << 20, 8  # one core copies a few GB/s, and takes the page faults more slowly still
 
+_MFD_CLOEXEC = 1
+"""From Linux's memfd.h."""
+
 Span = tuple[int, int]
 """An array's offset and length in bytes."""
+
+
+def memory_file(name: str) -> BinaryIO:
+    """A file that exists only in memory. Conda's builds of Python lack `os.memfd_create`."""
+    if (descriptor := ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), _MFD_CLOEXEC)) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return os.fdopen(descriptor, "r+b")
 
 
 class SharedArrays:
     """An unnamed file, which holds the arrays of the latest message that had any. Its pages serve the next one too."""
 
     def __init__(self) -> None:
-        self._file = os.fdopen(os.memfd_create("kte-arrays"), "r+b", buffering=0)
+        self._file = memory_file("kte-arrays")
         self._memory: Any = b""
 
     def fileno(self) -> int:

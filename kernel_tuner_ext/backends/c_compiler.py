@@ -12,6 +12,7 @@ from pathlib import Path
 
 from kernel_tuner_ext.core import Binary, Candidate, DeviceInfo
 from kernel_tuner_ext.errors import DeviceError
+from kernel_tuner_ext.shared_arrays import memory_file
 
 _NATIVE = "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native"
 
@@ -59,7 +60,7 @@ def build_library(
 
 def open_library(code: bytes) -> ctypes.CDLL:
     """From memory, as the folder for temporary files may forbid execution. The loader needs a new name for each."""
-    with os.fdopen(os.memfd_create("kernel"), "wb") as file, tempfile.TemporaryDirectory() as folder:
+    with memory_file("kernel") as file, tempfile.TemporaryDirectory() as folder:
         file.write(code)
         file.flush()
         (link := Path(folder, "kernel.so")).symlink_to(f"/proc/self/fd/{file.fileno()}")
