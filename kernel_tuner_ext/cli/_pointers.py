@@ -16,12 +16,13 @@ _PYTHON = (
 )
 _POINTERS = dict.fromkeys((".cu", ".cuh", ".cl", ".hip", ".c", ".cpp"), _KERNEL) | {".py": _PYTHON}
 _INPUTS = ("sources", "source", "caches", "cache", "files")  # the names that commands have for logs and caches
+_RUN_PYTHON = ("eval", "compare")  # their reference and candidates may be Python programs
 
 
 def refuse_source_files(command: str, arguments: argparse.Namespace) -> None:
-    names = [*_INPUTS, *("reference", "candidate", "candidates") * (command in ("eval", "compare"))]
+    names = [*_INPUTS, *("reference", "candidate", "candidates") * (command in _RUN_PYTHON)]
     for value in (vars(arguments).get(name) or [] for name in names):
         for path in map(Path, [value] if isinstance(value, str) else value):
             pointer = _POINTERS.get(path.suffix.lower())
-            if pointer and path.is_file() and (command, pointer) != ("eval", _PYTHON):
+            if pointer and path.is_file() and not (pointer == _PYTHON and command in _RUN_PYTHON):
                 raise InputError(f"`kte {command}` does not take {path}, which is {pointer}.")
