@@ -2,7 +2,7 @@
 
 The kernel is an empty C function, and the strategy asks for one configuration at a time. Each has a grid of its own,
 so that none shares a row. Everything between two requests counts: the source, the trip to the worker and back, its
-nine launches, and the row in the cache.
+calls with their warm-up, and the row in the cache.
 
 python benchmarks/runner_overhead.py --rows 100000
 """

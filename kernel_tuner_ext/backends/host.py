@@ -106,6 +106,8 @@ class HostBackend(Backend):
 
     def timer(self, runnable: Runnable, arguments: Arguments) -> Timer:
         work = runnable.work if isinstance(runnable, Rotation) else runnable
+        if work is None:  # only the restoring of arguments is timed
+            return CpuTimer(self, runnable, arguments)
         return (_ReportedTimer if isinstance(work, KernelRunnable) else CpuLibraryTimer)(self, runnable, arguments)
 
     def upload(self, arguments: Sequence[Any]) -> list[Any]:

@@ -7,6 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from kernel_tuner_ext.backends.cpu_timing import CpuLibraryTimer, CpuTimer
+from kernel_tuner_ext.backends.host import HostBackend
+from kernel_tuner_ext.backends.timing import Rotation
 
 
 @pytest.fixture
@@ -41,3 +43,11 @@ def test_long_work_is_not_called_more_often(timed):
     readings, seconds = timed(CpuTimer, lambda call, now_s: 100.0)
     assert readings == pytest.approx([100.0] * 7)
     assert seconds == pytest.approx(0.8)
+
+
+def test_restoring_arguments_does_not_get_a_librarys_long_warm_up(timed):
+    def restoring_timer(backend, work, arguments):
+        return HostBackend.timer(backend, Rotation(None, (), lambda stream: work((), stream)), arguments)
+
+    _, seconds = timed(restoring_timer, lambda call, now_s: 1.0)
+    assert seconds < 0.1
