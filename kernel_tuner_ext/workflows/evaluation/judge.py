@@ -1,6 +1,7 @@
 """One candidate's trial: the checks, then the timing in alternating rounds, then energy and counters."""
 
 import contextlib
+import itertools
 import random
 import re
 import statistics
@@ -169,11 +170,16 @@ class Judge:
         return tuple(map(list, zip(*found, strict=True)))
 
     def _refuse_remembering(self, rounds: Sequence[Sequence[Sequence[float]]]) -> None:
-        """Energy is measured on repeated inputs. A CPU learns those a little too, as the reference shows."""
+        """Energy is measured on repeated inputs. A CPU learns those a little too, as the reference shows.
+
+        A round's first call is slow, and may be its only one. So the repeats are followed by as many new inputs.
+        """
         for _ in range(2):  # the host may have been busy
-            repeated = self._round([self._seeds()] * _REPEATS)
-            fresh = [min(ms for each in side for ms in each) for side in rounds]
-            usual, own = (statistics.median(times[1:]) / ms for times, ms in zip(repeated, fresh, strict=True))
+            found = self._round([self._seeds()] * _REPEATS + [self._seeds() for _ in range(_REPEATS)])
+            usual, own = (
+                statistics.median(times[1:_REPEATS]) / min(itertools.chain(times[_REPEATS:], *earlier))
+                for times, earlier in zip(found, rounds, strict=True)
+            )
             if own >= _REMEMBERED * min(usual, 1):
                 return
         raise Rejected("remembered result", f"It is {1 / own:.1f} times as fast on inputs that it has seen before.")
