@@ -52,5 +52,7 @@ def loads() -> dict[str, Kernel]:
 
 
 def random_buffers() -> Data:
+    """The output starts as NaN. With data in it, the runner would restore it, and the reference would count that."""
     rng = np.random.default_rng(0)
-    return Data([rng.random(size * _M, dtype=np.float32) * 2 - 1 for size in (64, 16, 16)])
+    inputs = [rng.random(size * _M, dtype=np.float32) * 2 - 1 for size in (64, 16)]
+    return Data([*inputs, np.full(16 * _M, np.nan, np.float32)])

@@ -60,7 +60,8 @@ def test_the_sanitizer_finds_nothing(device, tmp_path):
     sample = [(sketch.workload, sketch.kernel(params)) for sketch, params in paths_for(device)]
     for text in ("reduction:[300,999],null,bfloat16", "matmul:1,999,64,float16,bias", "matmul:9,2000,7"):
         space = Sketch.from_workload(text).space(device)
-        schedule = dataclasses.replace(space.schedule(space.initial_configs[0]), split_k=3)
+        splits = (space.config_of(space.params(config) | {"split_k": 4}) for config in space.initial_configs)
+        schedule = space.schedule(next(config for config in splits if config in space))
         sample.append((schedule.workload, generate(schedule)))
     with ThreadPoolExecutor(len(sample)) as threads:
         reports = list(threads.map(lambda n: sanitized(tmp_path / str(n), *sample[n]), range(len(sample))))

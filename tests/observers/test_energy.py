@@ -9,12 +9,13 @@ import pytest
 from kernel_tuner.observers.observer import BenchmarkObserver, ContinuousObserver
 from support import c_tuning, needs, run_script, stand_in
 
+from energy_check.loads import random_buffers
 from energy_check.reference import ReferenceObserver
 from energy_check.run import compare_with_references
 from energy_check.summary import describe, summarise
 from kernel_tuner_ext import tune_kernel
 from kernel_tuner_ext.backends import DeviceSpec, SustainedLoad
-from kernel_tuner_ext.core import Data, Kernel, Launch
+from kernel_tuner_ext.core import Kernel, Launch
 from kernel_tuner_ext.devices import Hardware, StandInNvml
 from kernel_tuner_ext.errors import DeviceError
 from kernel_tuner_ext.observers import EnergyObserver
@@ -113,14 +114,14 @@ def test_in_stock_kernel_tuner_a_kernel_that_changes_its_input_is_measured_on_fr
 @pytest.mark.slow
 def test_the_accuracy_check_compares_windows_with_references(tmp_path):
     hardware = stand_in(tmp_path)
-    kernel = Kernel(
-        '#include <unistd.h>\nextern "C" float f() { usleep(5000); return 5; }', (Launch("f", (1, 1, 1), (1, 1, 1)),)
-    )
+    source = 'extern "C" float f(float *a, float *b, float *out) { out[0] = a[0]; usleep(5000); return 5; }'
+    kernel = Kernel(f"#include <unistd.h>\n{source}", (Launch("f", (1, 1, 1), (1, 1, 1)),))
     with DevicePool(DeviceSpec("C"), [EnergyObserver(hardware=hardware), ReferenceObserver(hardware)]) as devices:
-        devices.prepare(lambda: Data([]))[0].result()
+        devices.prepare(random_buffers)[0].result()
         result = compare_with_references(devices, {"sleep": kernel}, confirmed=1)
     (row,) = result["ours"]
     assert row["reference_watts"] == pytest.approx(400, rel=0.1)
+    assert row["reference_ms"] == pytest.approx(row["sustained_time"], rel=0.15)
     assert result["confirmed"][0]["energy_window"] > 1500
     assert "confirmed: kernels 1" in describe(result)
     figures = summarise([row | {"nvml_energy": 1.5 * row["reference_joules"]}])
