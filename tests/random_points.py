@@ -7,6 +7,8 @@ import numpy as np
 
 from kernel_tuner_ext.backends.c_compiler import build_library, open_library
 from kernel_tuner_ext.compiler.reference import random_data
+from kernel_tuner_ext.compiler.templates.pipelined.layouts import PACKED
+from kernel_tuner_ext.compiler.templates.pipelined.schedule import has_window
 from kernel_tuner_ext.core import DeviceInfo
 from kernel_tuner_ext.sketches import Sketch
 
@@ -89,6 +91,22 @@ def draw_point(seed, device, kinds, dtypes, template=None, scale=1):
         name = template or rng.choice(list(space.parts))
         if name in space.parts and (drawn := space.parts[name].sample(2, rng)):
             return text, space.schedule(space.join(name, rng.choice(drawn)))
+
+
+def draw_product(seed, device, scale=1):
+    """A pipelined schedule without a window, whose rows are loaded in vectors. Two of three pack an operand."""
+    rng = random.Random(seed)
+    while True:
+        text = f"{contraction(rng, scale)},float32{rng.choice(EPILOGUES)}"
+        sketch = Sketch.from_workload(text)
+        if has_window(sketch.workload) or not (part := sketch.space(device).parts.get("pipelined")):
+            continue
+        for config in part.sample(8, rng):
+            layouts = {f"layout_{i}": PACKED for i in rng.sample([0, 1], seed % 3)}
+            schedule = sketch.schedule(part.params(config) | layouts | {"structure": "pipelined"})
+            is_small = schedule.threads <= 256 and schedule.accumulators <= 48 and schedule.shared_bytes < 48 << 10
+            if is_small and schedule.main.loads_output_rows and bool(schedule.packing) == bool(layouts):
+                return sketch, schedule
 
 
 def assert_right(workload, run):

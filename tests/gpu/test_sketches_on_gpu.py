@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import kernel_tuner
 import pytest
 from gpu_checks import failures, failures_of_all, run, sanitized
+from random_points import draw_product
 from support import ROOT, needs
 
 from kernel_tuner_ext.compiler import generate
@@ -72,6 +73,14 @@ def test_the_parameters_that_ansor_lacks_are_right(pools, devices):
             seen.setdefault(name, set()).add(value)
     assert [len(seen[name]) for name in ("stages", "layout_1", "min_blocks", "vector", "repeats")] == [4, 3, 5, 3, 4]
     assert len(seen["reduce_threads"]) > 5
+    assert failures_of_all(pools, jobs) == []
+
+
+def test_products_with_packed_operands_are_right(pools, devices):
+    jobs = []
+    for sketch, schedule in (draw_product(seed, devices.info.device, 3) for seed in range(30)):
+        problem, kernel = sketch.problem("cuda", devices.info.device), generate(schedule)
+        jobs.append((dataclasses.replace(problem, candidate=lambda _, x=kernel: x), problem.space.initial_configs[:1]))
     assert failures_of_all(pools, jobs) == []
 
 

@@ -29,7 +29,8 @@ class TilingGenerator:
         self.offset = {axis: self._combine(axis, list(levels)[1:]) for axis, levels in self.factors.items()}
         self.absolute = {axis: self.origin[axis] + self.offset[axis] for axis in self.factors}
         own = [self._combine(axis, ["vthread", "outer", "inner"]) for axis in axes]
-        self.accumulator = f"acc[{flatten(own, [position.maximum + 1 for position in own])}]"
+        self.own_output = flatten(own, [position.maximum + 1 for position in own])
+        self.accumulator = f"acc[{self.own_output}]"
 
     def _levels(self) -> dict[Axis, dict[str, int]]:
         """Each axis's levels with their counts, outermost first."""

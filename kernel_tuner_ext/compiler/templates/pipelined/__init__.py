@@ -2,7 +2,7 @@
 
 from kernel_tuner_ext.compiler.templates.base import Template
 from kernel_tuner_ext.compiler.templates.pipelined.cost import usage
-from kernel_tuner_ext.compiler.templates.pipelined.generator import PipelinedGenerator
+from kernel_tuner_ext.compiler.templates.pipelined.generator import generate
 from kernel_tuner_ext.compiler.templates.pipelined.schedule import PipelinedSchedule
 from kernel_tuner_ext.compiler.templates.pipelined.space import PipelinedSpace
 from kernel_tuner_ext.compiler.templates.pipelined.splitting import split_space
@@ -15,5 +15,5 @@ TEMPLATE = Template(
     applies=lambda workload, device: workload.reuses_inputs and not suits_tensor_cores(workload, device),
     space=split_space,
     usage=usage,
-    generate=lambda schedule, language: PipelinedGenerator(schedule, language).kernel(),
+    generate=generate,
 )

@@ -8,9 +8,23 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from kernel_tuner_ext.compiler.factors import divisors
-from kernel_tuner_ext.compiler.ir import ACCUMULATOR_BYTES, Axis, Workload
-from kernel_tuner_ext.compiler.templates.pipelined.layouts import PADDED, PLAIN, TRANSPOSED, WORD_BYTES, size_bound
-from kernel_tuner_ext.compiler.templates.pipelined.schedule import MAX_STAGES, PipelinedSchedule, k_axis
+from kernel_tuner_ext.compiler.ir import ACCUMULATOR_BYTES, Axis, Read, Workload
+from kernel_tuner_ext.compiler.templates.pipelined.layouts import (
+    PACKED,
+    PADDED,
+    PLAIN,
+    TRANSPOSED,
+    WIDEST,
+    WORD_BYTES,
+    size_bound,
+)
+from kernel_tuner_ext.compiler.templates.pipelined.schedule import (
+    MAX_STAGES,
+    PipelinedSchedule,
+    has_window,
+    k_axis,
+    packed_dimension,
+)
 from kernel_tuner_ext.compiler.templates.tiling import (
     MAX_COUNTED,
     ReduceSplit,
@@ -35,6 +49,9 @@ _MAX_INNER = 32
 
 _MAX_OVERHANG = 1 / 8
 """The share of an axis by which its tiles may overhang it. That work is wasted."""
+
+_LEAST_PACKED_ROW, _LEAST_PACKED_USES = 64, 256
+"""Packing an element takes about as long as 70 multiply-adds with it, and pays only in rows as long as a tile."""
 
 Choice = dict[Axis, Config]
 """A split for each axis: (vthread, thread, inner) of an output, and (middle, K slices, inner) of a reduction."""
@@ -78,9 +95,21 @@ class Choices:
         self.splits |= {
             axis: _reduce_splits(axis.extent, is_sliced=axis == self.k_axis) for axis in workload.reduce_axes
         }
-        can_transpose = (summed[-1] and not all(summed) for summed in workload.summed)
-        self.layouts = [(PLAIN, PADDED, TRANSPOSED) if can else (PLAIN, PADDED) for can in can_transpose]
+        self.layouts = [
+            (PLAIN, PADDED, *[TRANSPOSED] * (summed[-1] and not all(summed)), *[PACKED] * self._may_pay_to_pack(read))
+            for read, summed in zip(workload.reads, workload.summed, strict=True)
+        ]
         self.options = [UNROLLS, tuple(range(1, MAX_STAGES + 1)), *self.layouts, MIN_BLOCKS]
+
+    def _may_pay_to_pack(self, read: Read) -> bool:
+        workload, shape = self.workload, read.tensor.shape
+        if not self.device.compute_capability or has_window(workload):
+            return False
+        if (dimension := packed_dimension(workload, read)) is None:
+            return False
+        is_ready = math.prod(shape[dimension + 1 :]) == 1 and shape[dimension] % WIDEST == 0
+        uses = workload.output.size * workload.terms_per_output / read.tensor.size
+        return not is_ready and shape[dimension] >= _LEAST_PACKED_ROW and uses >= _LEAST_PACKED_USES
 
     def schedule(self, choice: Choice, options: Options) -> PipelinedSchedule:
         workload, (unroll, stages, *layouts, min_blocks) = self.workload, options

@@ -12,6 +12,8 @@ _MAX_OPERAND_REGISTERS = 24
 
 
 def usage(schedule: PipelinedSchedule) -> ResourceUsage:
+    if schedule.packing:
+        return schedule.packing.added_to(usage(schedule.main))
     workload, threads, accumulators = schedule.workload, schedule.threads, schedule.accumulators
     terms = math.prod(split.middle * split.inner for split in schedule.reduce_splits)
     turns = terms / math.prod(count for (_, level), count in schedule.unrolled.items() if level == "inner")

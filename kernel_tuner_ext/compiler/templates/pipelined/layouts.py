@@ -9,7 +9,8 @@ from typing import NamedTuple
 from kernel_tuner_ext.compiler.templates.estimate import BANKS, VECTOR_BYTES
 from kernel_tuner_ext.core.device import Numbers
 
-PLAIN, PADDED, TRANSPOSED = range(3)
+PLAIN, PADDED, TRANSPOSED, PACKED = range(4)
+"""A packed tile is a padded one, of a copy of the tensor in which an output axis is innermost."""
 
 WORD_BYTES = 4
 """The width of a bank. Sizes and strides here are in such words, each of which holds one float32."""

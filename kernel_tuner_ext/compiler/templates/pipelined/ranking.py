@@ -16,8 +16,8 @@ from kernel_tuner_ext.compiler.ir import ACCUMULATOR_BYTES, Axis, Workload
 from kernel_tuner_ext.compiler.templates.estimate import SECTOR_BYTES, ResourceUsage, constants_of, estimate
 from kernel_tuner_ext.compiler.templates.pipelined.choices import Choice, Choices
 from kernel_tuner_ext.compiler.templates.pipelined.cost import usage
-from kernel_tuner_ext.compiler.templates.pipelined.layouts import PADDED, WIDEST, WORD_BYTES
-from kernel_tuner_ext.compiler.templates.pipelined.schedule import PipelinedSchedule
+from kernel_tuner_ext.compiler.templates.pipelined.layouts import PACKED, PADDED, WIDEST, WORD_BYTES
+from kernel_tuner_ext.compiler.templates.pipelined.schedule import PipelinedSchedule, has_window
 from kernel_tuner_ext.compiler.templates.tiling import SPARE_REGISTERS, bounding_box
 from kernel_tuner_ext.core import Config, DeviceInfo
 from kernel_tuner_ext.core.device import Numbers
@@ -37,6 +37,10 @@ _TERMS_PER_ITERATION = 32
 _REPEAT_PENALTY = 1.06
 """The factor on a schedule's estimate for each better one with the same register tile and layouts."""
 
+_ALONG_K_PENALTIES, _SHORT_LOOP_PENALTY, _PRODUCT_REGISTERS = (1.05, 1.15), 1.03, 1.5
+"""For a matrix product: the factor if the operand of its rows, or of its columns, lies along K; that for a loop of
+under eight terms; and its registers for each sum. Measured on an H200 with 2816x3072x3072 and 384x1024x3072."""
+
 
 @lru_cache(maxsize=256)
 def ranked_configs(workload: Workload, device: DeviceInfo) -> list[Config]:
@@ -47,12 +51,16 @@ def ranked_configs(workload: Workload, device: DeviceInfo) -> list[Config]:
     choices, constants = Choices(workload, device), constants_of(PipelinedSchedule.template)
 
     def estimate_ms(config: Config) -> float:
-        return estimate(usage(choices.schedule(*choices.parse(config))), device, constants).ms
+        schedule = choices.schedule(*choices.parse(config))
+        return estimate(usage(schedule), device, constants).ms * _product_penalty(schedule.main)
+
+    # Where an operand can be packed, transposing each of its tiles is slower.
+    tried_kinds = [(PADDED, PACKED) if PACKED in kinds else kinds[PADDED:] for kinds in choices.layouts]
 
     costs: dict[Config, float] = {}
     kinds: dict[Config, Config] = {}
     for shape in _shortlist(choices):
-        for layouts in itertools.product(*([kind for kind in kinds if kind >= PADDED] for kinds in choices.layouts)):
+        for layouts in itertools.product(*tried_kinds):
             if tried := {config: estimate_ms(config) for config in _completions(choices, shape, layouts)}:
                 best = min(tried, key=tried.__getitem__)
                 costs[best], kinds[best] = tried[best], (layouts, *(shape[axis][::2] for axis in workload.axes))
@@ -63,13 +71,24 @@ def ranked_configs(workload: Workload, device: DeviceInfo) -> list[Config]:
     return sorted(costs, key=costs.__getitem__)
 
 
+def _product_penalty(schedule: PipelinedSchedule) -> float:
+    """What the estimate does not see in a matrix product: the register file's banks, and loads at a loop's start."""
+    workload = schedule.workload
+    if has_window(workload):
+        return 1
+    factor = _SHORT_LOOP_PENALTY if max(split.inner for split in schedule.reduce_splits) < 2 * WIDEST else 1
+    for read, summed in zip(workload.reads, workload.summed, strict=True):
+        factor *= _ALONG_K_PENALTIES[workload.axes[-1] in read.axes] if summed[-1] else 1
+    return factor
+
+
 def _completions(choices: Choices, shape: Choice, layouts: tuple[int, ...]) -> Iterator[Config]:
     """Windows are unrolled whole. Tiles that are read along the reduction need several terms for a wide load."""
     axis, summed = choices.k_axis, choices.workload.summed
     windows: Choice = {other: (1, 1, other.extent) for other in choices.workload.reduce_axes if other != axis}
     window, slices = math.prod(split[2] for split in windows.values()), shape[axis][1]
     is_along = any(kind == PADDED and own[-1] for kind, own in zip(layouts, summed, strict=True))
-    inners = (1, 2, 4) if is_along and window > 1 else (1,) if window > 1 else (4,)
+    inners = (1, 2, 4) if is_along and window > 1 else (1,) if window > 1 else (4, 8)
     splits = [split for split in choices.splits[axis] if split[1] == slices]
     splits = [split for split in splits if split[2] in inners] or splits[:1]
     splits.sort(key=lambda split: abs(math.log(split[0] * split[2] * window / _TERMS_PER_ITERATION)))
@@ -99,6 +118,9 @@ def _shortlist(choices: Choices) -> Iterator[Choice]:
         chosen = np.concatenate([chosen[old], own[new, None]], axis=1)
     seen: Counter[bytes] = Counter()
     times_ms = _rough_ms(choices, dict(zip(axes, chosen.transpose(1, 2, 0), strict=True)))
+    if not has_window(choices.workload):
+        vthreads, threads, inner = chosen.prod(axis=1).T
+        times_ms[_PRODUCT_REGISTERS * vthreads * inner > choices.device.register_limit(threads, 1)] *= 10
     for row in np.argsort(times_ms, kind="stable")[: 50 * _SHORTLIST]:
         seen[tile := chosen[row, :, ::2].tobytes()] += 1
         if seen[tile] <= _ALIKE_ON_SHORTLIST:

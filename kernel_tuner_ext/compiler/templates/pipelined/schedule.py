@@ -1,12 +1,13 @@
 """The parameters of the pipelined template."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 
 from kernel_tuner_ext.compiler.ir import ACCUMULATOR_BYTES, Axis, Read, Workload
 from kernel_tuner_ext.compiler.templates.base import counted
-from kernel_tuner_ext.compiler.templates.pipelined.layouts import TRANSPOSED, WORD_BYTES, Lanes, Layout, lay_out
+from kernel_tuner_ext.compiler.templates.packing import Packing, packed
+from kernel_tuner_ext.compiler.templates.pipelined.layouts import PACKED, PADDED, WORD_BYTES, Lanes, Layout, lay_out
 from kernel_tuner_ext.compiler.templates.split_k import split_phrase
 from kernel_tuner_ext.compiler.templates.tiling import ReduceSplit, Split, Tiling, bounding_box, factors_of
 from kernel_tuner_ext.core import Params
@@ -23,6 +24,24 @@ def k_axis(workload: Workload) -> Axis:
     return max(workload.reduce_axes, key=lambda axis: axis.extent)
 
 
+def has_window(workload: Workload) -> bool:
+    """Without one it is a matrix product, or a 1x1 convolution."""
+    return workload.terms_per_output > k_axis(workload).extent
+
+
+def packed_dimension(workload: Workload, read: Read) -> int | None:
+    """The one that packing makes innermost: that of the longest output axis which the other operand lacks."""
+    others = {axis for other in workload.reads if other != read for axis in other.axes}
+    own = [d for axis in workload.axes if axis not in others and (d := read.own_dimension(axis)) is not None]
+    return max(own, key=read.tensor.shape.__getitem__, default=None)
+
+
+@lru_cache(maxsize=256)
+def _packing(workload: Workload, chosen: tuple[bool, ...]) -> Packing | None:
+    pairs = zip(workload.reads, chosen, strict=True)
+    return packed(workload, [packed_dimension(workload, read) if is_chosen else None for read, is_chosen in pairs])
+
+
 @dataclass(frozen=True)
 class PipelinedSchedule(Tiling):
     """Register tiles are always unrolled here, so a split's `outer` is 1 and is no parameter.
@@ -31,7 +50,7 @@ class PipelinedSchedule(Tiling):
         stages: Shared memory holds so many tiles of each input, and the next are copied while one is used.
         k_slices: Split-K within a block: so many groups of threads sum different parts of `k_axis` for the same
             outputs, and add their sums in shared memory. Its parameter is `reduce_threads`, which is 0 for one slice.
-        layouts: How each input's tile is stored: `PLAIN`, `PADDED` or `TRANSPOSED`.
+        layouts: How each input's tile is stored: `PLAIN`, `PADDED`, `TRANSPOSED` or `PACKED`.
         min_blocks: The compiler is to leave registers for so many blocks on a multiprocessor. 0 leaves that to it.
         split_k: So many blocks share the iterations of a tile's K loop, and a second launch adds their sums. 0 is one.
     """
@@ -52,8 +71,8 @@ class PipelinedSchedule(Tiling):
         stages, slices, min_blocks = (int(params.get(name, 0)) for name in ("stages", "reduce_threads", "min_blocks"))
         layouts = tuple(int(params.get(f"layout_{i}", 0)) for i in range(len(workload.reads)))
         split_k = int(params.get("split_k", 0))
-        if not 0 < stages <= MAX_STAGES or min(slices, min_blocks, split_k, *layouts) < 0 or max(layouts) > TRANSPOSED:
-            raise ValueError(f"stages has to be 1 to {MAX_STAGES}, a layout 0 to {TRANSPOSED}, and nothing negative")
+        if not 0 < stages <= MAX_STAGES or min(slices, min_blocks, split_k, *layouts) < 0 or max(layouts) > PACKED:
+            raise ValueError(f"stages has to be 1 to {MAX_STAGES}, a layout 0 to {PACKED}, and nothing negative")
         return cls(
             workload, splits, summed, int(params["unroll"]), stages, max(1, slices), layouts, min_blocks, split_k
         )
@@ -72,7 +91,20 @@ class PipelinedSchedule(Tiling):
 
     def describe(self) -> list[str]:
         sliced = [counted(self.k_slices, "K slice")] if self.k_slices > 1 else []
-        return [*super().describe(), counted(self.stages, "stage"), *sliced, *split_phrase(self.split_k)]
+        phrases = [*super().describe(), counted(self.stages, "stage"), *sliced, *split_phrase(self.split_k)]
+        return phrases + ["packed"] * bool(self.packing)
+
+    @cached_property
+    def packing(self) -> Packing | None:
+        return _packing(self.workload, tuple(x == PACKED for x in self.layouts)) if PACKED in self.layouts else None
+
+    @cached_property
+    def main(self) -> "PipelinedSchedule":
+        """The schedule of the launch that multiplies, whose tiles are those of any packed copies."""
+        if not self.packing:
+            return self
+        layouts = tuple(PADDED if layout == PACKED else layout for layout in self.layouts)
+        return replace(self, workload=self.packing.workload, layouts=layouts)
 
     @property
     def parts(self) -> int:
@@ -133,9 +165,16 @@ class PipelinedSchedule(Tiling):
         ]
 
     @property
+    def loads_output_rows(self) -> bool:
+        """Whether it has no window, and a thread loads an operand in vectors along the last output axis."""
+        last, pairs = self.workload.axes[-1], zip(self.workload.reads, self.stored, strict=True)
+        strides = (layout.strides[d] for read, layout in pairs if (d := read.own_dimension(last)) is not None)
+        return not has_window(self.workload) and self.splits[-1].inner % 2 == 0 and 1 in strides
+
+    @property
     def stage_size(self) -> int:
         """In words."""
-        return sum(layout.size for layout in self.stored)
+        return sum(layout.size for layout in self.main.stored)
 
     @property
     def shared_bytes(self) -> int:

@@ -136,9 +136,9 @@ class PipelinedSpace(Space):
 
     def _is_same_kernel(self, *pair: Config) -> bool:
         """Generating takes milliseconds, so the schedules are compared first."""
-        one, other = schedules = list(map(self.schedule, pair))
+        one, other = schedules = [self.schedule(config).main for config in pair]
         loops = [{loop for loop, turns in each.unrolled.items() if turns > 1} for each in schedules]
-        if loops[0] != loops[1] or one.stored != other.stored:
+        if one.workload != other.workload or loops[0] != loops[1] or one.stored != other.stored:
             return False
         if one.unroll == other.unroll:
             return True

@@ -9,9 +9,10 @@ from kernel_tuner_ext.compiler.emit.languages import Language
 from kernel_tuner_ext.compiler.ir import Workload
 from kernel_tuner_ext.compiler.templates.base import Schedule, counted
 from kernel_tuner_ext.compiler.templates.estimate import ResourceUsage
+from kernel_tuner_ext.compiler.templates.packing import Packing, with_packing_launch
 from kernel_tuner_ext.compiler.templates.split_k import split_phrase
 from kernel_tuner_ext.compiler.templates.tensor_core.gemm import is_contraction
-from kernel_tuner_ext.compiler.templates.tensor_core.packing import Packing, packing_of, with_packing_launch
+from kernel_tuner_ext.compiler.templates.tensor_core.packing import packing_of
 from kernel_tuner_ext.core import Kernel, Params
 from kernel_tuner_ext.core.device import ceil_div
 from kernel_tuner_ext.errors import InputError
@@ -104,10 +105,7 @@ class TensorCoreSchedule(Schedule):
 
     def completed_usage(self, usage: ResourceUsage) -> ResourceUsage:
         """With the packing launch."""
-        if not self.packing:
-            return usage
-        moved = usage.further_bytes + self.packing.moved_bytes
-        return usage._replace(further_launches=usage.further_launches + 1, further_bytes=moved)
+        return self.packing.added_to(usage) if self.packing else usage
 
     def completed(self, kernel: Kernel, language: Language) -> Kernel:
         """With the packing launch."""
