@@ -4,8 +4,13 @@ The reference restores nothing while it runs. The sort is slow enough for a load
 and there its input moves on by one copy each time. The scaling's reference multiplies by -1, which does the same work
 on values that stay as random as fresh ones.
 
-python benchmarks/in_place.py
+A launch in a graph takes 0.18 µs longer in one of a CUDA context's two states. The reference's context is put into that
+one, as the worker's is, unless --unsettled is given.
+
+python benchmarks/in_place.py [--unsettled]
 """
+
+import argparse
 
 import cupy as cp
 import numpy as np
@@ -28,6 +33,7 @@ extern "C" __global__ void sort_copy(int *copies, const int *turn) {
     insertion_sort(copies + 256 * (((long long)*turn * gridDim.x + blockIdx.x) * blockDim.x + threadIdx.x));
 }
 extern "C" __global__ void next_copy(int *turn, int last) { *turn = min(*turn + 1, last); }
+extern "C" __global__ void empty() {}
 extern "C" __global__ void scale(float *x, float factor) { x[blockIdx.x * blockDim.x + threadIdx.x] *= factor; }
 """
 SORTED_ROWS, SECONDS = 8192, 2.0
@@ -42,13 +48,19 @@ def report(name: str, arguments: list, answer: np.ndarray, threads: int, block: 
     for label, each in (("first reading", first[0]), ("confirmed", row)):
         time, energy = each["time"] / ms - 1, each["nvml_energy"] / (watts * ms / 1000) - 1
         stated = each["nvml_energy_uncertainty"] / each["nvml_energy"]
-        print(f"{name} of {arguments[0].nbytes >> 20} MiB, {1000 * ms:.1f} µs, {label}: ", end="")
+        print(f"{name} of {arguments[0].nbytes >> 20} MiB, {1000 * ms:.2f} µs, {label}: ", end="")
         print(f"time {time:+.1%}, energy {energy:+.1%}, stated ±{stated:.1%}", flush=True)
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--unsettled", action="store_true", help="leave the reference's context as it starts")
     module, rng = cp.RawModule(code=SOURCE), np.random.default_rng(0)
-    sort, advance, scale = map(module.get_function, ("sort_copy", "next_copy", "scale"))
+    sort, advance, scale, empty = map(module.get_function, ("sort_copy", "next_copy", "scale", "empty"))
+    streams = [] if parser.parse_args().unsettled else [cp.cuda.Stream() for _ in range(16)]
+    for stream in streams:
+        empty((1,), (32,), (), stream=stream)
+    cp.cuda.Device().synchronize()
     keys = rng.integers(0, 1 << 30, (SORTED_ROWS, 256), np.int32)
 
     def sorts(rough_ms: float) -> tuple[float, float]:
@@ -64,12 +76,7 @@ def main() -> None:
         return found
 
     report("sort", [keys], np.sort(keys), SORTED_ROWS, 32, sorts)
-    for number, size in enumerate((1 << 20, 1 << 22, 1 << 26, 1 << 20)):
-        if number == 3:
-            print("After the reference's process has used 16 streams, as the worker has:")
-            streams = [cp.cuda.Stream() for _ in range(16)]
-            for stream in streams:
-                advance((1,), (1,), (cp.zeros(1, np.int32), np.int32(0)), stream=stream)
+    for size in (1 << 20, 1 << 22, 1 << 26):
         values = rng.random(size, np.float32) * 2 - 1
 
         def scalings(rough_ms: float, values: np.ndarray = values) -> tuple[float, float]:
