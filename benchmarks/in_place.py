@@ -5,12 +5,10 @@ and there its input moves on by one copy each time. The scaling's reference mult
 on values that stay as random as fresh ones.
 
 A launch in a graph takes 0.18 µs longer in one of a CUDA context's two states. The reference's context is put into that
-one, as the worker's is, unless --unsettled is given.
+one, as the worker's is. That does not outlast a tuning run, so the scalings' references come first.
 
-python benchmarks/in_place.py [--unsettled]
+python benchmarks/in_place.py
 """
-
-import argparse
 
 import cupy as cp
 import numpy as np
@@ -36,7 +34,7 @@ extern "C" __global__ void next_copy(int *turn, int last) { *turn = min(*turn + 
 extern "C" __global__ void empty() {}
 extern "C" __global__ void scale(float *x, float factor) { x[blockIdx.x * blockDim.x + threadIdx.x] *= factor; }
 """
-SORTED_ROWS, SECONDS = 8192, 2.0
+SORTED_ROWS, SECONDS, GRAPH_BYTES = 8192, 2.0, 2 << 30
 
 
 def report(name: str, arguments: list, answer: np.ndarray, threads: int, block: int, reference: object) -> None:
@@ -53,14 +51,23 @@ def report(name: str, arguments: list, answer: np.ndarray, threads: int, block: 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--unsettled", action="store_true", help="leave the reference's context as it starts")
     module, rng = cp.RawModule(code=SOURCE), np.random.default_rng(0)
     sort, advance, scale, empty = map(module.get_function, ("sort_copy", "next_copy", "scale", "empty"))
-    streams = [] if parser.parse_args().unsettled else [cp.cuda.Stream() for _ in range(16)]
+    streams = [cp.cuda.Stream() for _ in range(16)]
     for stream in streams:
         empty((1,), (32,), (), stream=stream)
     cp.cuda.Device().synchronize()
+
+    def scalings(values: np.ndarray) -> tuple[float, float]:
+        x, count = cp.asarray(values), GRAPH_BYTES // values.nbytes
+        launch = (len(values) // 256,), (256,), (x, np.float32(-1))
+        ms, watts = replay(lambda: [scale(*launch) for _ in range(count)], SECONDS)
+        return ms / count, watts
+
+    arrays = [rng.random(size, np.float32) * 2 - 1 for size in (1 << 20, 1 << 22, 1 << 26)]
+    for values, found in [(values, scalings(values)) for values in arrays]:
+        answer = values * np.float32(1.7)
+        report("scale", [values, np.float32(1.7)], answer, len(values), 256, lambda _, found=found: found)
     keys = rng.integers(0, 1 << 30, (SORTED_ROWS, 256), np.int32)
 
     def sorts(rough_ms: float) -> tuple[float, float]:
@@ -76,16 +83,6 @@ def main() -> None:
         return found
 
     report("sort", [keys], np.sort(keys), SORTED_ROWS, 32, sorts)
-    for size in (1 << 20, 1 << 22, 1 << 26):
-        values = rng.random(size, np.float32) * 2 - 1
-
-        def scalings(rough_ms: float, values: np.ndarray = values) -> tuple[float, float]:
-            x, count = cp.asarray(values), int(2 / rough_ms) + 1
-            launch = (len(values) // 256,), (256,), (x, np.float32(-1))
-            ms, watts = replay(lambda: [scale(*launch) for _ in range(count)], SECONDS)
-            return ms / count, watts
-
-        report("scale", [values, np.float32(1.7)], values * np.float32(1.7), size, 256, scalings)
 
 
 if __name__ == "__main__":
