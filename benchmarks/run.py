@@ -54,8 +54,9 @@ ON_A_GPU = {
     "kernels-bandwidth": f"{KERNELS} bandwidth",
     **{
         f"pytorch-{dtype}": f"benchmarks/beside_pytorch.py -o {{out}}/pytorch --dtype {dtype}"
-        for dtype in ("float16", "bfloat16", "tf32", "float32")
+        for dtype in ("float16", "bfloat16", "tf32")
     },
+    "pytorch-float32": "benchmarks/beside_pytorch.py -o {out}/pytorch --dtype float32 --seconds 8",
     "measure": "benchmarks/measure_accuracy.py",
     "autotune-list": "benchmarks/autotune_race.py list -o {out}/autotune",
     "autotune-matmul": "benchmarks/autotune_race.py space --kernel matmul -o {out}/autotune",
