@@ -57,6 +57,10 @@ ON_A_GPU = {
         for dtype in ("float16", "bfloat16", "tf32")
     },
     "pytorch-float32": "benchmarks/beside_pytorch.py -o {out}/pytorch --dtype float32 --seconds 8",
+    **{
+        f"first-{part}": f"benchmarks/first_configurations.py -o {{out}}/first --shapes {shapes}"
+        for part, shapes in enumerate(("0 1 2", "3 4 5", "6 7", "8 9"), 1)
+    },
     "measure": "benchmarks/measure_accuracy.py",
     "autotune-list": "benchmarks/autotune_race.py list -o {out}/autotune",
     "autotune-matmul": "benchmarks/autotune_race.py space --kernel matmul -o {out}/autotune",

@@ -1,4 +1,4 @@
-"""From a log to an exported kernel, each command working on what the one before it wrote."""
+"""From a log or a workload to an exported or a loaded kernel, each command working on what the one before it wrote."""
 
 import json
 import subprocess
@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from support import ROOT, needs, wait_until, write_log
 
+from kernel_tuner_ext import load
 from kernel_tuner_ext.caches import read_cache
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
@@ -86,3 +87,18 @@ def test_on_a_gpu_with_energy_and_counters():
     best = export_another_layer("conv2d:1,14,14,256,256,3,3", 12, "cuda", "--no-confirm")
     succeed("nvcc", "-std=c++17", "-arch=native", "-o", "main", f"best/standalone{best}/main.cu")
     assert "right:" in succeed("./main").stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, needs("ncu")])])
+def test_from_a_float16_workload_to_a_call_from_pytorch(device):
+    torch, on_gpu = pytest.importorskip("torch"), device == "cuda"
+    size, budget, lang = (1024, 30, "cuda") if on_gpu else (16, 6, "opencl")
+    options = () if on_gpu else ("--backend", "opencl", "--no-plot", "--no-baseline")
+    counters = ("--observer", "ncu", "--ncu-preset", "basic") if on_gpu else ()
+    rows = tune_past_a_kill(f"matmul:{size},{size},{size},float16", budget, *options, *counters)
+    assert front_and_report(rows)["objectives"] == ["time", "nvml_energy"][: 1 + on_gpu]
+    assert not on_gpu or rows["ncu_instructions"].count() > budget / 2
+    export_another_layer(f"matmul:{size // 2},{size},{2 * size},float16", budget // 2, lang, *options)
+    a, b = (torch.randint(-1, 2, shape, device=device).half() for shape in ((size // 2, size), (size, 2 * size)))
+    assert torch.equal(load("second.json")(a, b), a @ b)

@@ -1,5 +1,6 @@
 """The benchmarks that can run without a GPU, at a tiny size."""
 
+import json
 import re
 
 import pytest
@@ -29,3 +30,12 @@ def test_counters_speed_gives_an_existing_cache_its_counters(kte, tmp_path, tmp_
     assert kte("tune", *options, "--budget=2", "--no-plot")[0] == 0
     printed = run_script("benchmarks/counters_speed.py", *options, "--peers=1", cwd=tmp_path)
     assert '{"rows": 2, "share_with_counters": 1.0, "not_reached": 0}' in printed
+
+
+@pytest.mark.slow
+def test_first_configurations_goes_on_from_its_results(tmp_path):
+    known = {"configurations": 900, "early_ms": 1.2, "final_ms": 1.0, "device": "another"}
+    (tmp_path / "result.json").write_text(json.dumps({"matmul:2304,1152,896": known}))
+    options = ["-o", tmp_path, "--backend=opencl", "--seconds=2", "--shapes", 0, 3]
+    printed = run_script("benchmarks/first_configurations.py", *options, cwd=tmp_path)
+    assert "1.200 times the best of 900" in printed and re.search(r"depthwise.*\n[01] of 2 are within", printed)
