@@ -37,6 +37,7 @@ def brute_force(space):
     ("workload", "recorded"),
     [("matmul:6,4,4", []), ("matmul:6,4,4", [UNEVEN, SPILLING]), ("conv2d:1,3,4,2,2,2,1,[1,2],0", [])],
 )
+@pytest.mark.slow
 def test_size_is_exact(workload, recorded):
     space = space_of(workload, TIGHT, recorded)
     members = brute_force(space)

@@ -45,6 +45,7 @@ def test_the_corpus_gives_its_recorded_launch_extents(corpus, kte):
     ]
 
 
+@pytest.mark.slow
 def test_tvm_accepts_what_the_space_holds_and_uses_what_it_expects():
     sketch = TraceSketch.from_function(te_functions.strided_convolution())
     space = sketch.space()

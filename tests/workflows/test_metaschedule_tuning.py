@@ -22,6 +22,8 @@ from kernel_tuner_ext.tuning.compile_pool import CompilePool
 from kernel_tuner_ext.workflows.profile import ProfileOptions, profile_file
 from kernel_tuner_ext.workflows.tune_sketches import TuneOptions, open_tuner
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def tuned(tmp_path_factory):
@@ -96,7 +98,6 @@ def test_exported_kernels_are_checked_and_timed_without_tvm(tuned, kte, tmp_path
     assert "is not the kernel that" in kte("tune", out, "--cache", cache, "--backend=opencl")[2]
 
 
-@pytest.mark.slow
 def test_the_pool_generates_the_kernels_and_nvrtc_takes_them(tmp_path, monkeypatch):
     try:
         NvrtcCompiler().version()

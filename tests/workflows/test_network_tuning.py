@@ -110,6 +110,7 @@ def test_a_sweep_ends_with_every_layer_at_the_same_clocks(tmp_path):
     assert hardware.nvml.changed == {}
 
 
+@pytest.mark.slow
 def test_a_model_is_tuned_resumed_and_exported(kte, tmp_path):
     pytest.importorskip("onnx")
     from onnx_models import Builder
