@@ -92,6 +92,12 @@ def test_a_networks_products_are_summed_for_each_gpu(model_json, model, tmp_path
     assert {each["gpu"]: each["predicted_time"] for each in found["totals"]} == wanted
 
 
+def test_types_have_their_usual_names(model_json, model, tmp_path):
+    (tmp_path / "q.csv").write_text("m,n,k,dtype\n8,8,8,FP16\n8,8,8,torch.bfloat16\n8,8,8,float\n")
+    found = model_json("predict", model, tmp_path / "q.csv", "--to", "H100")["predictions"]
+    assert [row["dtype"] for row in found] == ["float16", "bfloat16", "float32"]
+
+
 def test_a_caches_baseline_is_a_row(model_json, write_cache, tmp_path):
     header = Sketch.from_workload("bmm_nt:4,512,64,256,float16").problem().header
     baselines = [
@@ -113,7 +119,9 @@ def test_a_caches_baseline_is_a_row(model_json, write_cache, tmp_path):
         ("m,n\n1,2\n", "--to H100", "no column k"),
         ("m,n,k\n1,2,-3\n", "--to H100", "row 1: k is '-3'"),
         ("m,n,k\n1,2.5,3\n", "--to H100", "whole number"),
-        ("m,n,k,dtype\n1,2,3,int4\n", "--to H100", "no product in"),
+        ("m,n,k,dtype,time\n1,2,3,int4,1\n", "--to H100", "no product in"),
+        ("m,n,k,dtype,count\n1,2,3,fp16,1\n1,2,3,fp8,9\n", "--to H100", "row 2: dtype is 'fp8'"),
+        ("m,n,k,dtype,time\n1,2,3,fp16,1\n4,5,6,,2\n", "--to H100", "row 2: dtype is empty"),
         ("m,n,k\n1,2,3\n", "", "--to"),
         ("m,n,k\n1,2,3\n", "--to H100 --dtype float16", "Give a table"),
         ("m,n,k\n1,2,3\n", "--to TITANX", "lacks tensor_tflops"),

@@ -27,6 +27,7 @@ SHAPE = ["batch", "m", "n", "k", "dtype"]
 
 _SUFFIXES = (".parquet", *CSV_SUFFIXES, ".json", ".json.gz")
 _PUBLISHED_NAMES = {"device": "gpu", "gemm_dtype": "dtype", "latency": "time"}
+_TYPE_NAMES = {"fp16": "float16", "half": "float16", "bf16": "bfloat16", "fp32": "float32", "float": "float32"}
 _LARGEST_SIZE = 1 << 31
 
 _SETTLED_MS = 0.1
@@ -43,7 +44,10 @@ def shape_of(workload: Workload) -> dict[str, Any] | None:
 
 
 def read_shapes(path: PathLike) -> pd.DataFrame:
-    """A table's products, with any of the columns `gpu`, `time`, `power` and `count`. Other types are left out."""
+    """A table's products, with any of the columns `gpu`, `time`, `power` and `count`.
+
+    Measurements in other types are left out. Any other table is refused for them, since its total would be too low.
+    """
     with open_text(path) as file:
         is_parquet = file.read(4) == "PAR1"
     table = parquet_table(path).to_pandas() if is_parquet else read_csv(path)
@@ -69,10 +73,21 @@ def read_shapes(path: PathLike) -> pd.DataFrame:
         table[name] = numbers.astype(int) if is_size else numbers.where(numbers > 0)
     if is_published and "power" in table:
         table["power"] = table["power"].where(table["time"] >= _SETTLED_MS)
-    table["dtype"] = table["dtype"].astype(str).str.strip().str.lower()
-    known = table[table["dtype"].isin(list(ITEMSIZES))].reset_index(drop=True)
+    for name in table.columns.intersection(["dtype", "gpu"] if "time" in table else ["dtype"]):
+        if (is_empty := table[name].isna()).any():
+            raise InputError(f"{path}, row {np.argmax(is_empty) + 1}: {name} is empty. Fill it in, or remove the row.")
+    table["dtype"] = table["dtype"].astype(str).str.strip().str.lower().str.removeprefix("torch.")
+    table["dtype"] = table["dtype"].replace(_TYPE_NAMES)
+    is_known = table["dtype"].isin(list(ITEMSIZES))
+    if not is_known.all() and ("count" in table or "time" not in table):
+        first = int(np.argmin(is_known))
+        raise InputError(
+            f"{path}, row {first + 1}: dtype is {table['dtype'].iloc[first]!r}. Give one of {', '.join(ITEMSIZES)}."
+        )
+    known = table[is_known].reset_index(drop=True)
     if known.empty:
-        raise InputError(f"{path} has no product in {', '.join(ITEMSIZES)}. Give another file.")
+        found = f", only in {table['dtype'].iloc[0]!r} or other types" * bool(len(table))
+        raise InputError(f"{path} has no product in {', '.join(ITEMSIZES)}{found}. Give another file.")
     known.attrs["other_types"] = sorted(set(table["dtype"]) - set(ITEMSIZES))
     return known
 
