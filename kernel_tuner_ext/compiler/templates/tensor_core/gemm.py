@@ -5,7 +5,7 @@ formed, so a convolution is an implicit GEMM. Axes of extent 1 belong to no grou
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -25,11 +25,6 @@ def extent(group: Sequence[Axis]) -> int:
 def coordinates(group: Group, number: Linear) -> dict[Axis, Linear]:
     """Each axis's value at a position along the group."""
     return dict(zip(group, unflatten(number, [axis.extent for axis in group]), strict=True))
-
-
-def part_of(index: Index, known: Mapping[Axis, Linear]) -> Linear:
-    """What these axes add to an index that is not divided."""
-    return total(known[axis] * step for axis, step in index.terms if axis in known)
 
 
 @dataclass(frozen=True)
@@ -153,12 +148,6 @@ class Gemm:
     @cached_property
     def k(self) -> int:
         return extent(self.a.columns)
-
-    def output_coordinates(self, batch: Linear, row: Linear, column: Linear) -> dict[Axis, Linear]:
-        """The value of every output axis."""
-        output = self.output
-        known = dict.fromkeys(output.read.axes, Linear()) | coordinates(output.batch, batch)
-        return known | coordinates(output.rows, row) | coordinates(output.columns, column)
 
 
 def is_contraction(workload: Workload) -> bool:
