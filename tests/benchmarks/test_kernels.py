@@ -21,6 +21,7 @@ def test_only_the_sectors_that_are_needed_count(benchmark):
     assert benchmark.touched_bytes(workload) == 32 * (2 * 2 + 1)
 
 
+@pytest.mark.slow
 def test_a_winner_is_checked_timed_and_reported_and_a_wrong_peer_is_refused(benchmark, tmp_path):
     sketch, comparer = Sketch.from_workload("relu:8,8"), benchmark.SideBySide("opencl", 0.1)
     kernel = sketch.kernel({"threads": 8}, "opencl")

@@ -23,6 +23,7 @@ def space_of(text, limits=H100):
 
 
 @pytest.mark.parametrize("text", ["matmul:4,3,2", "conv2d:1,1,2,2,2,1,2,1,0"])
+@pytest.mark.slow
 def test_the_size_is_exact_and_neighbours_reach_all_of_it(text):
     space = space_of(text, TIGHT).parts["pipelined"].kernels
     splits, options = space.choices.splits, list(itertools.product(*space.choices.options))

@@ -45,6 +45,7 @@ def test_size_is_exact(workload, recorded):
     assert members >= set(recorded)
 
 
+@pytest.mark.slow
 def test_neighbours_connect_the_whole_space():
     space = space_of("matmul:2,2,3", DeviceInfo(), [(*UNEVEN[:-3], 1, 1, 0)])
     reached, frontier = set(space.initial_configs), list(space.initial_configs)

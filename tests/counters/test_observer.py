@@ -122,6 +122,7 @@ def test_stock_kernel_tuner_with_defaults_from_the_environment(ncu, monkeypatch)
     assert loads(kernel_tuner.tune_kernel(**c_tuning(), observers=[NcuObserver()])[0]) == [None, None]
 
 
+@pytest.mark.slow
 def test_kte_tune_adds_counters_to_its_own_cache(ncu, kte):
     command = shlex.split("tune matmul:64,64,8 --cache c.json --budget 2 --backend opencl --strategy random")
     assert kte(*command)[0] == 0

@@ -45,6 +45,7 @@ def predicted(model_json, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_three_cells_tell_which_clock_a_program_follows(predicted):
     errors = predicted([(1500, 4000), (700, 4000), (1100, 2000)])
     assert errors["time"] < 0.02 and errors["power"] < 0.02
@@ -55,6 +56,7 @@ def test_counters_tell_it_from_one_cell(predicted):
     assert with_them < 0.04 < 0.15 < without
 
 
+@pytest.mark.slow
 def test_the_voltage_is_learnt_from_other_programs(predicted, tmp_path):
     plain, learnt = (
         predicted([(1100, 4000)], f"--model={x}", counters=True)["power"] for x in ("analytical", "hybrid")

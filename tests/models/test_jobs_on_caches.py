@@ -34,6 +34,7 @@ def errors(predictions, key):
     return [abs(row[f"predicted_{key}"] / measure(row["tile"], row["nvml_gr_clock"])[key] - 1) for row in predictions]
 
 
+@pytest.mark.slow
 def test_a_few_swept_configurations_give_the_others_at_every_clock(model_json, sweep, tmp_path):
     cache = sweep([*itertools.product([1, 4, 8], CLOCKS), (3, 1200), (6, 1200)])
     model_json("train", cache, "--use", "clocks", "--objective", "energy", "-o", tmp_path / "m.json")
@@ -92,6 +93,7 @@ def test_energy_from_time_and_further_columns(kte, model_json, write_cache, tmp_
     assert status == 2 and "give the answer away" in err
 
 
+@pytest.mark.slow
 def test_energy_from_counters_that_only_some_rows_have(kte, model_json, write_cache, tmp_path):
     """ncu's shares are of its own time for a lone launch, which is longer than the measured one."""
     rng, rows = np.random.default_rng(0), []
@@ -135,6 +137,7 @@ def test_neither_the_order_of_the_caches_nor_a_repeated_one_changes_a_model(mode
     assert trained_on(first, second) == trained_on(second, first, tmp_path / ".." / tmp_path.name / second.name)
 
 
+@pytest.mark.slow
 def test_evaluating_a_held_out_workload(model_json, write_cache):
     header, paths = json.loads(gzip.decompress(SAMPLE.read_bytes())), []
     rows, parameters = list(header.pop("cache").values())[:25], header.pop("tune_params_keys")
@@ -185,6 +188,7 @@ def test_mistakes(kte, sweep, tmp_path, options, message):
     assert status == 2 and message in err and not (tmp_path / "m.json").exists()
 
 
+@pytest.mark.slow
 def test_a_model_of_layers_with_energy_knows_time_and_widens_its_interval_for_a_new_layer(model_json, tmp_path):
     known, other, new = (ROOT / f"caches/conv2d_{size}_counters_h200.json.gz" for size in (14, 56, 272))
     model, options = tmp_path / "m.json", ["--feature", "time", "--objective", "time,energy", "--model", "forest"]

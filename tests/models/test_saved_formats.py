@@ -77,6 +77,7 @@ def test_a_model_of_format_1_gives_a_search_the_same_from_todays_parameters_and_
     assert predicted["predicted_time"].tolist() == pytest.approx(expected(1, name)["predicted_time"], rel=ROUNDING)
 
 
+@pytest.mark.slow
 def test_a_model_is_fitted_again_from_its_rows_when_the_features_have_changed(model_json, monkeypatch, tmp_path):
     cache, configs = HERE.parent.parent / "caches/conv2d_h100.json.gz", QUESTIONS["space"]
 

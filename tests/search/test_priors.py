@@ -40,6 +40,7 @@ def test_a_prior_with_other_values_and_parameters_still_helps(bowl, search, writ
     assert (abs(x - 6) <= 2, abs(y - 5) <= 2, layout) == (True, True, "col")
 
 
+@pytest.mark.slow
 def test_a_saved_model_is_a_prior(bowl, search, write_cache, tmp_path):
     rows = read_cache(write_cache(bowl.space, bowl)).sample(300, random_state=0)
     write_model(SpaceModel.train(rows, ["time"], {"parameters": list(bowl.params)}), tmp_path / "model.json")

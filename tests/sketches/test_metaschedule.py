@@ -60,6 +60,7 @@ def test_tvm_accepts_what_the_space_holds_and_uses_what_it_expects():
         assert lowered.shared_bytes == expected["shared_bytes"]
 
 
+@pytest.mark.slow
 def test_the_size_is_exact_and_neighbours_are_members():
     sketch = TraceSketch.from_function(te_functions.dense_relu(14, 10, 4))
     space, count = sketch.space(DeviceInfo(threads_per_block=70, shared_bytes_per_block=280)), 0

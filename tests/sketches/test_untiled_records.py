@@ -126,6 +126,7 @@ def test_a_log_that_mixes_templates_makes_the_structure_a_parameter(mixed):
 
 
 @pytest.mark.parametrize("text", ["relu:300", "reduction:[70,90],1", None])
+@pytest.mark.slow
 def test_neighbours_reach_exactly_the_counted_space(mixed, text):
     space = (Sketch.from_workload(text) if text else mixed).space(DeviceInfo(threads_per_block=128))
     reached, frontier = set(space.initial_configs[:1]), list(space.initial_configs[:1])

@@ -26,6 +26,7 @@ SORT = """extern "C" float sort(int *a) {
 
 @needs("g++")
 @pytest.mark.parametrize("l2", ["warm", "cold"])
+@pytest.mark.slow
 def test_a_sort_is_timed_on_unsorted_data(l2):
     values = np.arange(50, dtype=np.int32)[::-1].copy()
     options = {"answer": [np.sort(values)], "lang": "C", "l2": l2, "quiet": True}
@@ -75,6 +76,7 @@ def test_opencl_restores_inputs_for_every_launch(l2):
 
 
 @needs("g++")
+@pytest.mark.slow
 def test_a_cold_run_rotates_through_copies_and_does_not_continue_a_warm_one(tmp_path):
     source = """#include <stdio.h>
     extern "C" float k(float *in) {
@@ -136,6 +138,7 @@ def test_through_opencl_the_gaps_between_launches_are_not_in_the_energy(tmp_path
 
 
 @needs("g++")
+@pytest.mark.slow
 def test_rows_of_one_kernel_are_measured_once_and_confirmed_together(tmp_path):
     source = 'extern "C" { int usleep(unsigned); float k(int *calls) { static int n; usleep(300); return ++n; } }'
     given = {"kernel_name": "k", "kernel_source": source, "problem_size": 1, "arguments": [np.zeros(1, "i")]}

@@ -97,6 +97,7 @@ def test_time_goes_where_the_cost_is_and_results_go_to_the_nearest_layer(tmp_pat
     assert space.initial_configs[0] == space.nearest(second.rows[5]) != first.layer.sketch.space().initial_configs[0]
 
 
+@pytest.mark.slow
 def test_a_sweep_ends_with_every_layer_at_the_same_clocks(tmp_path):
     hardware = stand_in(tmp_path)
     options = TuneOptions(2, backend="opencl", freq="990,1980", hardware=hardware, confirm=False, drop=False)
