@@ -51,7 +51,10 @@ _MAX_OVERHANG = 1 / 8
 """The share of an axis by which its tiles may overhang it. That work is wasted."""
 
 _LEAST_PACKED_ROW, _LEAST_PACKED_USES = 64, 256
-"""Packing an element takes about as long as 70 multiply-adds with it, and pays only in rows as long as a tile."""
+"""An operand is packed only if its rows have so many elements, and each takes part in so many multiply-adds.
+
+At an H100's peak rates, copying an element takes as long as 80 multiply-adds.
+"""
 
 Choice = dict[Axis, Config]
 """A split for each axis: (vthread, thread, inner) of an output, and (middle, K slices, inner) of a reduction."""

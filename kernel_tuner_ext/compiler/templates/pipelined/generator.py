@@ -145,12 +145,12 @@ class PipelinedGenerator(TilingGenerator):
             else:
                 operands.append(f"{name}_shared[{position}]")
         product = f"{self.accumulator} += {' * '.join(operands)};"
-        update = self._to_and_fro(product) if schedule.loads_output_rows else self._for_each_output(product)
+        update = self._in_serpentine_order(product) if schedule.loads_output_rows else self._for_each_output(product)
         guarded = If(self._inside(axis for axis in reduce_axes if not self._ends_in_zeros(axis)), update)
         return [*pointers, *self._loops(reduce_axes, "middle", self._loops(reduce_axes, "inner", [guarded]))]
 
-    def _to_and_fro(self, statement: Statement) -> list[Statement]:
-        """For each output, with every second row of the register tile from its end."""
+    def _in_serpentine_order(self, statement: Statement) -> list[Statement]:
+        """The statement for each output of the register tile, with every second row taken backwards."""
         *above, last = self.workload.axes
         levels = [(axis, level) for axis in above for level in ("vthread", "inner")]
         counts, split = [self.factors[axis][level] for axis, level in levels], self.schedule.splits[-1]

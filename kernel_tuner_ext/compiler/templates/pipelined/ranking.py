@@ -37,9 +37,17 @@ _TERMS_PER_ITERATION = 32
 _REPEAT_PENALTY = 1.06
 """The factor on a schedule's estimate for each better one with the same register tile and layouts."""
 
-_ALONG_K_PENALTIES, _SHORT_LOOP_PENALTY, _PRODUCT_REGISTERS = (1.05, 1.15), 1.03, 1.5
-"""For a matrix product: the factor if the operand of its rows, or of its columns, lies along K; that for a loop of
-under eight terms; and its registers for each sum. Measured on an H200 with 2816x3072x3072 and 384x1024x3072."""
+_ALONG_K_PENALTIES = (1.05, 1.15)
+"""A matrix product takes so many times longer if K is the innermost axis of its first operand, or of its second.
+
+This and the next two are rounded from an H200's times for 2816x3072x3072, 1408x2560x6144 and 384x1024x3072.
+"""
+
+_SHORT_LOOP_PENALTY = 1.03
+"""Likewise, if its unrolled loop has fewer than eight terms."""
+
+_PRODUCT_REGISTERS = 1.5
+"""The registers that a thread of a matrix product needs for each accumulator. With fewer it spills."""
 
 
 @lru_cache(maxsize=256)

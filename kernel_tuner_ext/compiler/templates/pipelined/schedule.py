@@ -25,12 +25,12 @@ def k_axis(workload: Workload) -> Axis:
 
 
 def has_window(workload: Workload) -> bool:
-    """Without one it is a matrix product, or a 1x1 convolution."""
+    """Whether it sums along several axes, as a 3x3 convolution does and a matrix product does not."""
     return workload.terms_per_output > k_axis(workload).extent
 
 
 def packed_dimension(workload: Workload, read: Read) -> int | None:
-    """The one that packing makes innermost: that of the longest output axis which the other operand lacks."""
+    """The dimension that packing makes innermost: that of the longest output axis which only this operand has."""
     others = {axis for other in workload.reads if other != read for axis in other.axes}
     own = [d for axis in workload.axes if axis not in others and (d := read.own_dimension(axis)) is not None]
     return max(own, key=read.tensor.shape.__getitem__, default=None)
