@@ -66,8 +66,6 @@ def _show(source: str, arguments: argparse.Namespace) -> dict[str, Any]:
     )
     for problem in log.problems():
         print(f"kte: not translated: {problem}", file=sys.stderr)
-    for assumption in () if is_database else sources.assumptions(log.records):
-        print(f"kte: {assumption}", file=sys.stderr)
     return {}
 
 
@@ -182,7 +180,6 @@ def _describe(record: Any, sketch: Any, is_database: bool) -> dict[str, Any]:
     known |= (
         {"workload": record.workload} if is_database else {"workload": record.call, "error_code": record.error_code}
     )
-    known |= {"assumed": record.assumed} if not is_database and record.assumed else {}
     if record.unsupported:
         return (
             known | {"unsupported": record.unsupported} | ({"tunable": True} if not is_database and record.task else {})

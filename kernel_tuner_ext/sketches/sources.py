@@ -12,7 +12,6 @@ from kernel_tuner_ext.compiler.ops.lookup import function_names
 from kernel_tuner_ext.errors import InputError, KteWarning
 from kernel_tuner_ext.files import PathLike
 from kernel_tuner_ext.sketches import Sketch, SketchLog, load_sketches
-from kernel_tuner_ext.sketches.ansor.records import Record
 from kernel_tuner_ext.sketches.metaschedule import TraceSketch, load_database
 from kernel_tuner_ext.sketches.metaschedule.exported import INDEX, ExportedSketch, load_exported
 from kernel_tuner_ext.sketches.metaschedule.storage import WORKLOADS, database_folder
@@ -48,18 +47,7 @@ def open_sketches(
         return [Sketch.from_workload(source, custom, dtype)]
     log = load_sketches(source, custom, hints)
     sketches = [sketch.with_dtype(dtype) for sketch in _usable(source, log, record)]
-    for assumption in assumptions([each for each in log.records if record in (None, each.index)]):
-        warnings.warn(assumption, KteWarning, 2)
     return dataclasses.replace(log, sketches=sketches) if record is None else sketches
-
-
-def assumptions(records: Iterable[Record]) -> list[str]:
-    """A message for each hashed key that was read with a usual value where the log has none."""
-    found = {(each.call[0][:6], each.assumed): None for each in records if each.assumed and each.call}
-    return [
-        f"The key {start} is taken to have {assumed}. Confirm or change that, as in --hint {start}:{assumed}."
-        for start, assumed in found
-    ]
 
 
 def open_database(source: PathLike, record: int | None = None) -> list[TraceSketch]:

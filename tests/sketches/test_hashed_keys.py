@@ -10,6 +10,9 @@ from support import needs, write_cpu_log
 from kernel_tuner_ext.backends.c_compiler import GENERATED_OPTIONS
 from kernel_tuner_ext.errors import InputError
 from kernel_tuner_ext.sketches import load_sketches
+from kernel_tuner_ext.sketches.ansor.relay.definitions import hashes
+from kernel_tuner_ext.sketches.ansor.relay.operators import operators
+from kernel_tuner_ext.sketches.ansor.relay.outline import Outline
 
 
 def tiled(stage, axes, summed, last):
@@ -22,11 +25,11 @@ def tiled(stage, axes, summed, last):
     return [*splits, ["RE", stage, order], ["AN", stage, 0, 3], *[["AN", last, 0, 3]] * (last > stage)]
 
 
-# TVM gave this hash to a 3x3 convolution in NCHWc with a residual, at other sizes.
+# TVM gave these hashes to a 3x3 convolution in NCHWc with a residual, and to a dense layer, at other sizes.
 KNOWN = ["6d125280c99b3732e95e03b4ef2b5fb7", [1, 1, 6, 6, 128], [2, 1, 3, 3, 128, 4], [1, 2, 6, 6, 4], [1, 2, 6, 6, 4]]
 KNOWN_STEPS = [*tiled(3, KNOWN[-1], [128, 3, 3], 5), ["CR", 1]]
-DENSE = ["a" * 32, [2, 12], [5, 12], [1, 5], [2, 5]]
-DENSE_STEPS = tiled(2, [2, 5], [12], 4)
+DENSE = ["7d44c6e3c81cd80f61ff2265b2bae89a", [1, 12], [5, 12], [1, 5], [1, 5]]
+DENSE_STEPS = tiled(2, [1, 5], [12], 4)
 UNSURE = ["b" * 32, [1, 7, 7, 3], [1, 1, 3, 4], [1, 2, 2, 4]]
 UNSURE_STEPS = [*tiled(3, [1, 2, 2, 4], [1, 1, 3], 3), ["CI", 1]]
 SOFTMAX = ["c" * 32, [1, 10], [1, 10]]
@@ -84,10 +87,9 @@ def test_keys_are_recognised_and_replayed(log):
     sketches = load_sketches(log, hints=["bbbb:stride=4"])
     assert [(each.task.title, len(each.records)) for each in sketches] == [
         ("conv2d_nchwc(1x1x6x6x128, 2x1x3x3x128x4, pad 1, residual)", 1),
-        ("dense(2x12, 5x12, bias)", 1),
+        ("dense(1x12, 5x12, bias)", 1),
         ("conv2d_nhwc(1x7x7x3, 1x1x3x4, stride 4)", 1),
     ]
-    assert sketches.records[0].assumed is None
     for sketch in sketches:
         assert_equals_pytorch(sketch)
 
@@ -102,6 +104,95 @@ def test_what_the_log_does_not_decide_is_asked_for(kte, log):
     assert "these hints" in load_sketches(log, hints=["bbbb:stride=2"]).records[2].unsupported
 
 
+def winograd(alpha, tiles, channels, last):
+    return tiled(6, [alpha, alpha, tiles, channels], [channels], last)
+
+
+POOL_STEPS = [["PR", 1, 0, "auto_unroll_max_step$0"], ["AN", 2, 0, 3]]
+
+
+@pytest.mark.parametrize(
+    ("key", "steps", "title"),
+    [
+        (
+            ["40b1cf1fd37b0ef111b3cc0247302508", [1, 7, 7, 8], [4, 4, 8, 8], [1, 1, 1, 8], [1, 7, 7, 8]],
+            winograd(4, 16, 8, 12),
+            "conv2d_nhwc(1x7x7x8, 3x3x8x8, pad 1, bias, relu)",
+        ),
+        (
+            ["c68f92478eb18145106184c587d212b6", [1, 14, 14, 8], [6, 6, 8, 8], [1, 1, 1, 8], [1, 14, 14, 8]],
+            winograd(6, 16, 8, 12),
+            "conv2d_nhwc(1x14x14x8, 3x3x8x8, pad 1, bias, relu)",
+        ),
+        (
+            ["12b88bedece6984af589a28b43e0f3c4", [1, 8, 8, 2], [3, 3, 2, 4], [1, 1, 1, 4], [1, 4, 4, 4]],
+            tiled(3, [1, 4, 4, 4], [3, 3, 2], 6),
+            "conv2d_nhwc(1x8x8x2, 3x3x2x4, stride 2, pad 1, bias, relu)",
+        ),
+        (
+            ["e094da2b3b1f4a72f31f9e10c64e0268", [1, 2, 5, 5], [6, 2, 1, 1], [1, 6, 1, 1], [1, 6, 5, 5]],
+            tiled(3, [1, 6, 5, 5], [2, 1, 1], 6),
+            "conv2d_nchw(1x2x5x5, 6x2x1x1, bias, relu6)",
+        ),
+        (
+            ["adf5580cd8bdefc8a14815e128fdd34a", [1, 4, 5, 5], [4, 1, 3, 3], [1, 4, 1, 1], [1, 4, 5, 5]],
+            tiled(3, [1, 4, 5, 5], [3, 3], 6),
+            "depthwise_nchw(1x4x5x5, 4x1x3x3, pad 1, bias, relu6)",
+        ),
+        (
+            ["06fce76bd84cb904eee50b905ca9449a", [1, 5, 5, 4], [3, 3, 4, 1], [1, 1, 1, 4], [1, 5, 5, 4]],
+            tiled(3, [1, 5, 5, 4], [3, 3], 6),
+            "depthwise_nhwc(1x5x5x4, 3x3x4x1, pad 1, bias, relu)",
+        ),
+        (
+            ["c98ca1ace2c66a84edb8ffface2564ad", [1, 2, 14, 14, 4], [1, 2, 7, 7, 4]],
+            POOL_STEPS,
+            "pool_avg_nchwc(1x2x14x14x4, stride 2, window 2)",
+        ),
+        (
+            ["8c53ca2904398da2889aa7508082d7bb", [1, 7, 7, 8], [1, 1, 1, 8]],
+            POOL_STEPS,
+            "pool_avg_nhwc(1x7x7x8, window 7)",
+        ),
+        (
+            ["69115f188984ae34ede37c3b8ca40b43", [1, 7, 7, 8], [1, 1, 1, 8]],
+            POOL_STEPS,
+            "pool_avg_nhwc(1x7x7x8, window 7)",
+        ),
+    ],
+)
+def test_a_hash_that_tvm_gave_at_other_sizes_settles_the_operator(tmp_path, key, steps, title):
+    (record,) = load_sketches(write_cpu_log(tmp_path / "log.json", (key, steps))).records
+    assert record.task, record.unsupported
+    assert record.task.title == title
+
+
+def test_nothing_is_taken_for_granted_where_the_hash_is_unknown(tmp_path):
+    key = ["d" * 32, [1, 6, 6, 2], [3, 3, 2, 4], [1, 1, 1, 4], [1, 6, 6, 4]]
+    log = write_cpu_log(tmp_path / "log.json", (key, tiled(3, [1, 6, 6, 4], [3, 3, 2], 6)))
+
+    def read(*hints):
+        (record,) = load_sketches(log, hints=hints).records
+        return record.task.title if record.task else record.unsupported
+
+    proposal = "dddddd:dilation=1,pad=1,epilogue=add,activation=relu"
+    assert f"--hint {proposal}." in read()
+    assert "--hint dddddd:epilogue=add." in read("dddd:dilation=1,pad=1,activation=relu")
+    assert read(proposal) == read("usual") == "conv2d_nhwc(1x6x6x2, 3x3x2x4, pad 1, bias, relu)"
+    other = read("usual", "dddd:dilation=2,epilogue=multiply,activation=gelu")
+    assert other == "conv2d_nhwc(1x6x6x2, 3x3x2x4, dilation 2, pad 2, gain, gelu)"
+
+
+def test_an_average_that_skips_its_padding_is_not_taken_for_ours(tmp_path):
+    shape, steps = [1, 2, 6, 6], [["PR", 2, 0, "auto_unroll_max_step$0"], ["AN", 3, 0, 3]]
+    pools = operators([shape], shape, Outline.of([steps]), {"window": "3", "stride": "1"}, 0)
+    averages = [each for each in pools if each.layout.name == "pool_avg_nchw"]
+    keys = [([next(hashes(each, (), "", False, shape)), shape, shape], steps) for each in averages]
+    counting, skipping = load_sketches(write_cpu_log(tmp_path / "log.json", *keys)).records
+    assert counting.task.title == "pool_avg_nchw(1x2x6x6, pad 1, window 3)"
+    assert (skipping.task, "does not count its padding" in skipping.unsupported) == (None, True)
+
+
 @pytest.mark.parametrize(("hint", "cause"), [("dddd:stride=2", "no key"), ("bbbb:size=2", "HASH:NAME"), ("", "HASH:")])
 def test_a_bad_hint_is_refused(log, hint, cause):
     with pytest.raises(InputError, match=cause):
@@ -109,7 +200,7 @@ def test_a_bad_hint_is_refused(log, hint, cause):
 
 
 def test_a_damaged_record_does_not_decide_for_the_others(tmp_path):
-    log = write_cpu_log(tmp_path / "log.json", (DENSE, tiled(2, [2, 7], [12], 4)), *[(DENSE, DENSE_STEPS)] * 2)
+    log = write_cpu_log(tmp_path / "log.json", (DENSE, tiled(2, [1, 7], [12], 4)), *[(DENSE, DENSE_STEPS)] * 2)
     assert [bool(record.unsupported) for record in load_sketches(log).records] == [True, False, False]
 
 

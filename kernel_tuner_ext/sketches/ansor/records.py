@@ -48,7 +48,6 @@ class Record:
         error_code: Ansor's, which is 0 for a success.
         task: The workload, if it is known. It can then be tuned, even if the record cannot be replayed.
         unsupported: Why the record was not translated, if it was not.
-        assumed: For a hashed key, what the log does not settle and was taken to be as usual.
 
     Example:
         >>> from kernel_tuner_ext.sketches import load_sketches
@@ -64,7 +63,6 @@ class Record:
     task: Task | None = None
     _schedule: Schedule | None = None
     unsupported: str | None = None
-    assumed: str | None = None
 
     @property
     def schedule(self) -> Schedule:
@@ -98,7 +96,8 @@ def read_records(
         records.append(record)
     for record in (record for alike in hashed.values() for record in _recognised(alike, hints or {})):
         records[record.index] = record
-    if unused := [start for start in hints or () if not any(_parse_key(key)[0].startswith(start) for key in hashed)]:
+    digests = [_parse_key(key)[0] for key in hashed]
+    if unused := [start for start in hints or () if start and not any(each.startswith(start) for each in digests)]:
         raise InputError(f"{path} has no key that begins with {unused[0]}. Check the hint.")
     if not any(record.call for record in records):
         where = (
@@ -152,7 +151,7 @@ def _recognised(alike: Sequence[_Parsed], hints: Mapping[str, Hints]) -> Iterato
         yield from (replace(record, unsupported=str(error)) for record, *_ in alike)
         return
     for record, _, target, steps in alike:
-        known = replace(record, task=found.task, assumed=found.assumed)
+        known = replace(record, task=found.task)
         try:
             if found.remark:
                 raise UnsupportedRecord(found.remark)

@@ -42,6 +42,8 @@ class Operator:
         total: The number of its reducing stage.
         stages: How many stages follow that before the epilogue.
         remark: Why records of it are no replay, whatever their steps.
+        tile: For Winograd's algorithm, the outputs along a side of one tile.
+        skips_padding: Whether an average leaves the padding out of its count.
     """
 
     layout: Layout
@@ -52,6 +54,8 @@ class Operator:
     reduction: str = "sum"
     stages: int = 0
     remark: str | None = None
+    tile: int = 0
+    skips_padding: bool = False
 
     @property
     def is_padded(self) -> bool:
@@ -96,25 +100,6 @@ class Operator:
         reads = [Read(Tensor(name, tuple(shape)), tuple(map(index, letters))) for name, shape, letters in tensors]
         kept, summed = ([axes[x] for x in own] for own in (layout.output, layout.summed))
         return Workload(layout.name, kept, summed, reads, reduction=self.reduction)
-
-    def text(self, names: Sequence[str]) -> str | None:
-        """Its stages as TVM prints them, given its placeholders' names. None where that text is not known."""
-        layout, places = self.layout, {}
-        if not layout.text or self.remark:
-            return None
-        variables = iter(layout.variables.split())
-        for (letter, slide), *pair in zip(self.slides.items(), variables, variables, strict=False):
-            scaled = (x if step == 1 else f"({x}*{step})" for x, step in zip(pair, slide[:2], strict=True))
-            places[letter] = f"({' + '.join(scaled)})"
-        lines, data = [f"{names[0]} = PLACEHOLDER "], names[0]
-        if self.has_pad_stage:
-            indices = ", ".join(f"{'i' if layout.weight else 'ax'}{n}" for n in range(len(layout.data)))
-            lines.append(
-                f"{layout.pad}({indices}) = {'Op(tir.if_then_else)' if self.is_padded else f'{data}[{indices}]'}"
-            )
-            data = layout.pad
-        lines += [f"{names[1]} = PLACEHOLDER "] * bool(layout.weight) if names[1:] else []
-        return "\n".join([*lines, layout.text.format(**{**self.sizes, **places}, data=data, weight=names[-1])]) + "\n"
 
 
 def _sizes(letters: Sequence[str], shapes: Sequence[Shape]) -> dict[str, int] | None:
@@ -214,7 +199,7 @@ def _winograd(data: Shape, output: Shape, outline: Outline) -> Iterator[Operator
             weight = [alpha - m + 1, alpha - m + 1, channels, filters]
             if sizes := _sizes(layout[1:4], (data, weight, output)):
                 yield Operator(
-                    layout, sizes, (data, weight), outline.total, stages=3, remark="it is Winograd's algorithm"
+                    layout, sizes, (data, weight), outline.total, stages=3, remark="it is Winograd's algorithm", tile=m
                 )
 
 
@@ -226,7 +211,8 @@ def _pools(data: Shape, output: Shape, outline: Outline, hints: Hints) -> Iterat
         indices = ", ".join(
             f"{{{letter}}}" if letter in TAPS else axis for letter, axis in zip(letters, axes, strict=True)
         )
-        text = f"pool_max({', '.join(axes)}) max= {{data}}[{indices}]" * (kind == "max")
+        stage, sign = ("pool_max", "max") if kind == "max" else ("pool_sum", "+")
+        text = f"{stage}({', '.join(axes)}) {sign}= {{data}}[{indices}]"
         variables = f"{axes[letters.index('y')]} rv0 {axes[letters.index('x')]} rv1"
         name = f"pool_{kind}_{dict(zip(POOLS, ('nchw', 'nhwc', 'nchwc'), strict=True))[letters]}"
         layout = Layout(name, letters, "", letters, "rq", text, variables, "pad_temp", True)
@@ -237,9 +223,10 @@ def _pools(data: Shape, output: Shape, outline: Outline, hints: Hints) -> Iterat
                 layout, sizes | {"r": rows, "q": columns}, [data], outline.total, {}, reduction, int(kind == "avg")
             )
             # A window that is smaller than its stride skips elements, which no network is taken to do.
-            yield from (
-                x for x in _moving(pool, hints, [1]) if given or all(s.stride <= rows for s in x.slides.values())
-            )
+            for each in _moving(pool, hints, [1]):
+                if given or all(slide.stride <= rows for slide in each.slides.values()):
+                    yield each
+                    yield from [replace(each, skips_padding=True)] * (kind == "avg" and each.is_padded)
 
 
 def operators(inputs: Sequence[Shape], output: Shape, outline: Outline, hints: Hints, first: int) -> Iterator[Operator]:

@@ -1,7 +1,6 @@
 """From a key with a hash to a task: an operator that fits, and an epilogue with the other tensors and stages."""
 
 import dataclasses
-import hashlib
 import itertools
 import json
 import math
@@ -14,17 +13,23 @@ from kernel_tuner_ext.compiler.ir import ACTIVATIONS, MAX_ELEMENTS, Operation
 from kernel_tuner_ext.compiler.ops.maths import broadcast
 from kernel_tuner_ext.compiler.ops.task import Task
 from kernel_tuner_ext.errors import InputError
+from kernel_tuner_ext.sketches.ansor.relay.definitions import Steps, hashes
 from kernel_tuner_ext.sketches.ansor.relay.layouts import GROUPED
 from kernel_tuner_ext.sketches.ansor.relay.operators import Hints, Operator, Shape, operators
 from kernel_tuner_ext.sketches.ansor.relay.outline import Outline
 from kernel_tuner_ext.sketches.ansor.rules import Stages
 
+_SIGNS = {"+": "add", "*": "multiply"}
 _HINTS = {
+    "operator": r"\w+",
     **dict.fromkeys(("stride", "dilation", "window"), r"[1-9]\d{0,3}(x[1-9]\d{0,3})*"),
     "pad": r"\d{1,4}(x\d{1,4})*",
+    "epilogue": r"(add|multiply)(\+(add|multiply))*",
     "activation": "|".join(ACTIVATIONS),
-    "operator": r"\w+",
 }
+_USUAL = "usual"
+"""The hint, for all keys, that what a hash does not confirm is as in most networks."""
+
 _MOST_TENSORS = 8
 _BY_STAGES = {0: [""], 1: ["relu", "relu6"], 2: ["silu"]}
 """The activations that TVM computes in so many stages."""
@@ -34,6 +39,9 @@ def parse_hints(texts: Iterable[str]) -> dict[str, Hints]:
     """The values of `--hint`, such as "6d012b:window=3,stride=2", by the beginning of a hash."""
     hints: dict[str, Hints] = {}
     for text in texts:
+        if text == _USUAL:
+            hints[""] = {_USUAL: ""}
+            continue
         start, _, listed = text.partition(":")
         own = {name.strip(): value.strip() for name, _, value in (each.partition("=") for each in listed.split(","))}
         if not re.fullmatch("[0-9a-f]{4,32}", start) or not all(
@@ -58,28 +66,33 @@ def has_shapes(call: Sequence[Any]) -> bool:
 
 
 class Recognised(NamedTuple):
-    """`stages` and `merged` are for reading a CPU's steps. `assumed` is what the log does not settle, in words."""
+    """`stages` and `merged` are for reading a CPU's steps. `remark` is why its records are no replay."""
 
     task: Task
     stages: Stages
     merged: Sequence[int]
     remark: str | None
-    assumed: str | None
 
 
 @dataclass(frozen=True)
 class _Reading:
-    """`steps` are "+" or "*" with a tensor's shape. With `leads`, the last of those is the key's first tensor."""
+    """An operator and its epilogue. With `leads`, the tensor of the last step is the key's first."""
 
     operator: Operator
-    steps: tuple[tuple[str, Shape], ...]
+    steps: Steps
     activation: str
     leads: bool
     output: Shape
 
     @property
     def settings(self) -> dict[str, str]:
-        return self.operator.settings | {"activation": self.activation}
+        epilogue = "+".join(_SIGNS[sign] for sign, _ in self.steps)
+        return self.operator.settings | {"epilogue": epilogue, "activation": self.activation}
+
+    def follows(self, hints: Hints) -> bool:
+        """The other hints have shaped it already."""
+        is_named = hints.get("operator", "") in self.operator.layout.name
+        return is_named and hints.get("epilogue") in (None, self.settings["epilogue"])
 
     def is_usual(self, hints: Hints) -> bool:
         """Of two vectors in a row, the first of the last two is a batch norm's gain."""
@@ -89,37 +102,11 @@ class _Reading:
         plain = {"dilation": ("1",), "activation": ("", "relu")}
         is_plain = all(name in hints or self.settings.get(name, own[0]) in own for name, own in plain.items())
         is_bare_relu = self.operator.reduction == "max" and self.activation and not self.steps
-        return is_plain and [sign for sign, _ in self.steps] == usual and not (is_bare_relu and "operator" not in hints)
+        has_signs = "epilogue" in hints or [sign for sign, _ in self.steps] == usual
+        return is_plain and has_signs and not (is_bare_relu and "operator" not in hints)
 
-    def hashes(self) -> Iterator[str]:
-        """TVM numbers its placeholders since version 0.10, in the order of Relay's parameters."""
-        count, own = len(self.operator.inputs) + len(self.steps), len(self.operator.inputs)
-        numbered = [f"p{n}" for n in range(count)]
-        for names in (numbered, numbered[1:] + numbered[:1], ["placeholder"] * count):
-            if (text := self.operator.text(names[:own])) is not None:
-                lead = f"{names[-1]} = PLACEHOLDER \n" * self.leads
-                whole = lead + text + self._epilogue_text(text.splitlines()[-1].partition("(")[0], names[own:])
-                yield hashlib.md5(whole.encode(), usedforsecurity=False).hexdigest()
-
-    def _epilogue_text(self, last: str, names: Sequence[str]) -> str:
-        axes, text = ", ".join(f"ax{n}" for n in range(len(self.output))), ""
-        for number, ((sign, shape), name) in enumerate(zip(self.steps, names, strict=True)):
-            dimensions = range(len(self.output) - len(shape), len(self.output))
-            indices = (f"ax{n}" if size == self.output[n] else "0" for n, size in zip(dimensions, shape, strict=True))
-            sides, is_lead = (
-                [f"{last}[{axes}]", f"{name}[{', '.join(indices)}]"],
-                self.leads and number == len(names) - 1,
-            )
-            last = "T_add" if sign == "+" else "T_multiply"
-            text += f"{name} = PLACEHOLDER \n" * (not is_lead)
-            text += f"{last}({axes}) = ({(' + ' if sign == '+' else '*').join(sides[::-1] if is_lead else sides)})\n"
-        plain = axes.replace("ax", "i")
-        endings = {
-            "relu": f"T_relu({axes}) = max({last}[{axes}], 0f)\n",
-            "relu6": f"compute({plain}) = max(min({last}[{plain}], 6f), 0f)\n",
-            "silu": f"T_sigmoid({axes}) = Op(tir.sigmoid)\nT_multiply({axes}) = ({last}[{axes}]*T_sigmoid[{axes}])\n",
-        }
-        return text + endings.get(self.activation, "")
+    def has_hash(self, digest: str) -> bool:
+        return digest in hashes(self.operator, self.steps, self.activation, self.leads, self.output)
 
     def task(self) -> Task:
         workload, words = self.operator.workload(), list[str]()
@@ -180,43 +167,58 @@ def recognise(call: Sequence[Any], records: Sequence[list[Any]], every_hint: Map
     hints = {
         name: value for start, own in every_hint.items() if digest.startswith(start) for name, value in own.items()
     }
+    takes_usual = hints.pop(_USUAL, None) is not None
+    remedy = f"State its maths with --workload {digest}=FILE.py:FUNCTION."
     unknown = (
         f"the key {digest[:6]} is no convolution, dense layer, batched product or pooling with a known epilogue"
-        f"{' and these hints' * bool(hints)}, or its steps are damaged. "
-        f"State its maths with --workload {digest}=FILE.py:FUNCTION."
+        f"{' and these hints' * bool(hints)}, or its steps are damaged. {remedy}"
     )
     try:
         outline = Outline.of(records)
     except InputError:
         raise InputError(unknown) from None
-    fitting = [
-        x for x in _readings(inputs, output, outline, hints) if hints.get("operator", "") in x.operator.layout.name
-    ]
-    confirmed = [each for each in fitting if digest in each.hashes()]
+    fitting = [each for each in _readings(inputs, output, outline, hints) if each.follows(hints)]
+    confirmed = [each for each in fitting if each.has_hash(digest)]
     if not (chosen := confirmed or [each for each in fitting if each.is_usual(hints)]):
         raise InputError(unknown)
-    chosen = [
-        each
-        for each in chosen
-        if each.operator.is_padded
-        == min(x.operator.is_padded for x in chosen if x.settings.get("stride") == each.settings.get("stride"))
-    ]
+    reading = _only_one(digest, chosen)
+    if reading.operator.skips_padding:
+        raise InputError(f"the key {digest[:6]} is an average that does not count its padding, as ours do. {remedy}")
+    if not confirmed and not takes_usual:
+        _ask_for_the_rest(digest, reading, fitting, hints)
+    merged = [1 + (x.upper() in reading.operator.layout.summed) for x in reading.operator.layout.summed if x.islower()]
+    return Recognised(reading.task(), reading.stages(outline.last), merged, reading.operator.remark)
+
+
+def _only_one(digest: str, readings: Sequence[_Reading]) -> _Reading:
+    """Of those with one stride, the ones without padding count if there are any. The rest have to agree."""
+    unpadded = {each.settings.get("stride") for each in readings if not each.operator.is_padded}
+    readings = [each for each in readings if not (each.operator.is_padded and each.settings.get("stride") in unpadded)]
     for name in ("stride", "window", "operator"):
-        values = list(dict.fromkeys(each.settings.get(name, "") for each in chosen))
-        if values[1:] and (name != "operator" or len({each.operator.reduction for each in chosen}) > 1):
+        values = list(dict.fromkeys(each.settings.get(name, "") for each in readings))
+        if values[1:] and (name != "operator" or len({each.operator.reduction for each in readings}) > 1):
             raise InputError(
-                f"the key {digest[:6]} is a {chosen[0].operator.layout.name} whose {name} may be "
+                f"the key {digest[:6]} is a {readings[0].operator.layout.name} whose {name} may be "
                 f"{' or '.join(values)}, which the log does not decide. "
                 f"Say which, as in --hint {digest[:6]}:{name}={values[0]}."
             )
-    reading, task = chosen[0], chosen[0].task()
-    open_names = (
-        []
-        if confirmed
-        else ["activation"] * bool(reading.activation)
-        + ["dilation"]
-        * ("dilation" in reading.settings and bool(reading.operator.layout.weight) and not reading.operator.remark)
-    )
-    assumed = ",".join(f"{name}={reading.settings[name]}" for name in open_names if name not in hints)
-    merged = [1 + (x.upper() in reading.operator.layout.summed) for x in reading.operator.layout.summed if x.islower()]
-    return Recognised(task, reading.stages(outline.last), merged, reading.operator.remark, assumed or None)
+    return readings[0]
+
+
+def _ask_for_the_rest(digest: str, usual: _Reading, fitting: Sequence[_Reading], hints: Hints) -> None:
+    """Without a hash that matches, a stage of the epilogue may be any function, and other readings may fit as well."""
+    settings = usual.settings
+    names = [
+        name
+        for name in _HINTS
+        if name not in hints
+        and settings.get(name)
+        and (name in ("epilogue", "activation") or any(x.settings.get(name) != settings[name] for x in fitting))
+    ]
+    if names:
+        proposal = ",".join(f"{name}={settings[name]}" for name in names)
+        raise InputError(
+            f"the key {digest[:6]} may be {usual.task().title}, but its hash is not that of any known definition, so "
+            f"the log does not decide its {', '.join(names)}. Confirm or change --hint {digest[:6]}:{proposal}. "
+            f"--hint {_USUAL} confirms this for every such key."
+        )
