@@ -176,8 +176,9 @@ def sanitizer_sample():
 
 
 @needs("nvcc", "compute-sanitizer")
-def test_the_sanitizer_finds_nothing_but_a_planted_race(tmp_path):
-    sample = [(schedule.workload, generate(schedule)) for schedule in sanitizer_sample()]
+def test_the_sanitizer_finds_nothing_but_a_planted_race(devices, tmp_path):
+    products = [draw_product(seed, devices.info.device)[1] for seed in range(3)]  # with 0, 1 and 2 operands packed
+    sample = [(schedule.workload, generate(schedule)) for schedule in (*products, *sanitizer_sample())]
     workload, kernel = sample[-1]
     sample.append((workload, Kernel(kernel.source.replace("__syncthreads();", ""), kernel.launches)))
 
