@@ -119,7 +119,7 @@ def main() -> None:
         "--shapes", nargs="+", type=int, choices=range(len(SHAPES)), default=range(len(SHAPES)), metavar="I"
     )
     parser.add_argument("--seconds", type=float, default=4, help="of tuning for a shape (default: 4)")
-    parser.add_argument("--energy-seconds", type=float, default=0.6, help="of sustained load for each contender")
+    parser.add_argument("--energy-seconds", type=float, default=0.3, help="of sustained load for each contender")
     parser.add_argument(
         "--backend", choices=("cupy", "opencl"), default="cupy", help="opencl is for trying it on a CPU"
     )
