@@ -6,21 +6,27 @@ never runs the user's script again, with or without a `__main__` guard. What it 
 
 import contextlib
 import fcntl
+import itertools
 import os
 import pickle
 import signal
 import subprocess
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from multiprocessing.connection import Connection, Pipe
+from multiprocessing.reduction import recv_handle, send_handle
 from typing import Any, NamedTuple
 
 import cloudpickle
 
 from kernel_tuner_ext.errors import InputError, KteError, TuningError
 from kernel_tuner_ext.shared_arrays import LEAST_BYTES, SharedArrays, read_arrays
+
+_FORK, _POLL = "fork a copy", "poll a copy"
+"""Requests to an original. No method can have such a name."""
 
 
 class ChildDied(KteError):
@@ -58,22 +64,28 @@ class Child:
     ) -> None:
         self._unsent = [_pack((factory, arguments))]
         first, self._in_prelude = _pack((prelude, ())), prelude is not None
-        self._connection, theirs = Pipe()
-        watched, self._lifeline = os.pipe()
-        self._kill_lock, self._arrays = threading.Lock(), SharedArrays()
-        descriptors = theirs.fileno(), watched, self._arrays.fileno()
-        self._process = subprocess.Popen(
-            [sys.executable, "-c", f"import {__name__} as p; p.serve{descriptors}"],
-            stdin=subprocess.DEVNULL,
-            pass_fds=descriptors,
-            env=python_environment(environment or {}),
-            start_new_session=True,  # Ctrl-C is for the parent, and one signal ends the child with its own children
+        self._start(
+            lambda descriptors: subprocess.Popen(
+                [sys.executable, "-c", f"import {__name__} as p; p.serve{descriptors}"],
+                stdin=subprocess.DEVNULL,
+                pass_fds=descriptors,
+                env=python_environment(environment or {}),
+                start_new_session=True,  # Ctrl-C is for the parent, and one signal ends the child with its children
+            )
         )
-        theirs.close()
-        os.close(watched)
         if prelude:
             with contextlib.suppress(OSError):  # the first call finds that out
                 self._connection.send_bytes(first)
+
+    def _start(self, launch: Callable[[tuple[int, ...]], "subprocess.Popen[bytes] | _Forked"]) -> None:
+        self._connection, theirs = Pipe()
+        watched, self._lifeline = os.pipe()
+        self._kill_lock, self._arrays = threading.Lock(), SharedArrays()
+        try:
+            self._process = launch((theirs.fileno(), watched, self._arrays.fileno()))
+        finally:
+            theirs.close()
+            os.close(watched)
 
     @property
     def pid(self) -> int:
@@ -108,10 +120,12 @@ class Child:
             self._in_prelude = False
             self._exchange(None, timeout)
 
-    def _exchange(self, message: bytes | None, timeout: float | None) -> Any:
+    def _exchange(self, message: bytes | None, timeout: float | None, descriptors: Sequence[int] = ()) -> Any:
         try:
             if message is not None:
                 self._connection.send_bytes(message)
+            for each in descriptors:
+                send_handle(self._connection, each, self.pid)
             return self._receive(timeout)
         except (EOFError, OSError):
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -141,6 +155,47 @@ class Child:
                 self._process.wait()
 
 
+class Original(Child):
+    """A child that only makes copies of itself, which saves each of them its imports. Any thread may ask for one.
+
+    Its object must hold no threads and no CUDA context, since neither survives a fork.
+    """
+
+    def __init__(self, factory: Callable[..., Any], environment: Mapping[str, str] | None = None) -> None:
+        super().__init__(factory, environment=environment)
+        self._turn = threading.Lock()
+
+    def fork(self) -> Child:
+        """A child with a copy of the object. It goes on without this one, and does not outlive their parent."""
+        copy = Child.__new__(Child)
+        copy._unsent, copy._in_prelude = [], False
+        copy._start(lambda descriptors: _Forked(self, self.ask(_FORK, descriptors=descriptors)))
+        return copy
+
+    def ask(self, action: str, *arguments: Any, descriptors: Sequence[int] = ()) -> Any:
+        with self._turn:
+            while self._unsent:
+                self._exchange(self._unsent.pop(), None)
+            return self._exchange(_pack((action, arguments)), None, descriptors)
+
+
+class _Forked:
+    """What a `Child` uses of a `Popen`. Only the original can wait for its copies."""
+
+    def __init__(self, original: Original, pid: int) -> None:
+        self._original, self.pid = original, pid
+        self.returncode: Any = None
+
+    def wait(self, timeout: float | None = None) -> None:
+        start = time.monotonic()
+        while self.returncode is None and (timeout is None or time.monotonic() - start < timeout):
+            try:
+                self.returncode = self._original.ask(_POLL, self.pid)
+            except ChildDied:  # the status is lost with it
+                self.returncode = -signal.SIGKILL
+            time.sleep(0.002 * (self.returncode is None))
+
+
 class InProcess:
     """Has the methods of a `Child`, but holds the object in this process. No call times out, and none is isolated."""
 
@@ -159,10 +214,14 @@ class InProcess:
 
 
 def kill_all(children: Sequence[Child]) -> None:
-    """A process with a large heap takes a while to go, so all are signalled before the first is awaited."""
-    for wait in (False, True):
+    """A process with a large heap takes a while to go, so all are signalled before the first is awaited.
+
+    An original goes after its copies, since only it can wait for them.
+    """
+    for is_original, wait in itertools.product((False, True), repeat=2):
         for child in children:
-            child.kill(wait=wait)
+            if isinstance(child, Original) == is_original:
+                child.kill(wait=wait)
 
 
 def python_environment(further: Mapping[str, str]) -> dict[str, str]:
@@ -187,10 +246,10 @@ def describe_exit(status: int) -> str:
     return f"the process exited with status {status}"
 
 
-def serve(channel: int, lifeline: int, arrays: int = -1) -> None:
+def serve(channel: int, lifeline: int, arrays: int = -1, target: Any = None) -> None:
     """The child's main function: make the object, then answer calls until the parent goes away."""
     _end_with_parent(lifeline)
-    connection, target = Connection(channel), None
+    connection = Connection(channel)
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             message = connection.recv_bytes()
@@ -202,6 +261,11 @@ def serve(channel: int, lifeline: int, arrays: int = -1) -> None:
                     )
                 if callable(action):
                     target, reply = action(*arguments), cloudpickle.dumps((True, None))
+                elif action == _FORK:
+                    reply = cloudpickle.dumps((True, _fork(connection, (lifeline, arrays), target)))
+                elif action == _POLL:
+                    pid, status = os.waitpid(arguments[0], os.WNOHANG)
+                    reply = cloudpickle.dumps((True, os.waitstatus_to_exitcode(status) if pid else None))
                 else:
                     reply = cloudpickle.dumps((True, getattr(target, action)(*arguments)))
             except KteError as error:
@@ -210,6 +274,20 @@ def serve(channel: int, lifeline: int, arrays: int = -1) -> None:
                 reply = cloudpickle.dumps((False, ChildRaised(traceback.format_exc().strip())))
             connection.send_bytes(reply)
     os.killpg(0, signal.SIGKILL)
+
+
+def _fork(connection: Connection, others: Sequence[int], target: Any) -> int:
+    """The copy serves on the descriptors that the parent sends next, and never returns."""
+    channel, lifeline, arrays = (recv_handle(connection) for _ in range(3))
+    if (pid := os.fork()) == 0:
+        os.setsid()
+        connection.close()
+        for each in others:
+            os.close(each)
+        serve(channel, lifeline, arrays, target)
+    for each in (channel, lifeline, arrays):
+        os.close(each)
+    return pid
 
 
 def _end_with_parent(lifeline: int) -> None:

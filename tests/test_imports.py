@@ -20,6 +20,12 @@ def test_the_runtime_imports_neither_pandas_nor_kernel_tuner():
     assert modules & {"pandas", "kernel_tuner"} == set()
 
 
+def test_a_run_starts_without_the_slow_imports_that_it_may_not_need():
+    code = "import sys, kernel_tuner_ext.sketches, kernel_tuner_ext.tuning.worker; print(*sys.modules)"
+    modules = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert modules & {"ml_dtypes", "pandas"} == set()
+
+
 def test_no_module_imports_from_a_package_that_imports_it():
     graph = grimp.build_graph("kernel_tuner_ext", cache_dir=None)
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}

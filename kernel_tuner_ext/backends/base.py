@@ -15,6 +15,7 @@ from kernel_tuner_ext.backends.timing import LaunchTimer, Timer
 from kernel_tuner_ext.core import Binary, Data, DeviceInfo, Kernel, Launch, Params, Runnable
 from kernel_tuner_ext.core.candidate import Arguments, Stream
 from kernel_tuner_ext.core.failures import FailureKind
+from kernel_tuner_ext.dtypes import dtype_named, is_from_ml_dtypes
 from kernel_tuner_ext.errors import CompileError
 
 Buffer = Any
@@ -52,7 +53,7 @@ class FromGpu(np.ndarray):
 
 def raw(value: Any) -> Any:
     """An array or a scalar of a type that only ml_dtypes knows, such as bfloat16, as integers with the same bits."""
-    is_foreign = isinstance(value, np.ndarray | np.generic) and value.dtype.type.__module__ == "ml_dtypes"
+    is_foreign = isinstance(value, np.ndarray | np.generic) and is_from_ml_dtypes(value.dtype)
     return value.view(f"u{value.itemsize}") if is_foreign else value
 
 
@@ -69,13 +70,12 @@ def to_host(value: Any) -> Any:
     libraries = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
     if "torch" not in libraries:
         return value.get().view(FromGpu) if "cupy" in libraries else value
-    import ml_dtypes
     import torch
 
-    tensor, name = value.detach().cpu(), str(value.dtype).removeprefix("torch.")
-    if name not in ml_dtypes.__all__:
+    tensor, dtype = value.detach().cpu(), dtype_named(str(value.dtype).removeprefix("torch."))
+    if not is_from_ml_dtypes(dtype):
         return tensor.numpy()
-    return tensor.view(torch.int16 if tensor.element_size() == 2 else torch.int8).numpy().view(getattr(ml_dtypes, name))
+    return tensor.view(torch.int16 if tensor.element_size() == 2 else torch.int8).numpy().view(dtype)
 
 
 def failure_kind_of(error: Exception) -> FailureKind:

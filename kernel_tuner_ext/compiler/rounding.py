@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from kernel_tuner_ext.compiler.ir import Constant, Expression, Operation, Read, Tensor, Workload
+from kernel_tuner_ext.dtypes import limits_of
 
 EPSILON = float(np.finfo(np.float32).eps)
 """Of the accumulator and the epilogue."""
@@ -28,7 +28,7 @@ class Bound(NamedTuple):
 
 
 def limits(tensor: Tensor) -> np.finfo:
-    return ml_dtypes.finfo(tensor.storage)
+    return limits_of(tensor.storage)
 
 
 def highest(array: np.ndarray) -> float:

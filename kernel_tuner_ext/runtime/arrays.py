@@ -1,13 +1,13 @@
 """PyTorch's, CuPy's and NumPy's arrays behind one small interface. No library is imported until it is used."""
 
 import functools
-import importlib
 import sys
 from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
 
+from kernel_tuner_ext.dtypes import dtype_named
 from kernel_tuner_ext.errors import InputError
 
 HOST = -1
@@ -17,18 +17,13 @@ ALIGNMENT_BYTES = 32
 """What a kernel may count on: 16 bytes for vectors and TMA, and 32 for `wmma`. On the host it is half of that."""
 
 
-def numpy_dtype(name: str) -> np.dtype:
-    """ml_dtypes is slow to import, so only its own types wait for it."""
-    return np.dtype(name if name in np.sctypeDict else getattr(importlib.import_module("ml_dtypes"), name))
-
-
 class Library(ABC):
     """`kind` is the class of its arrays."""
 
     kind: type
 
     def dtype(self, name: str) -> Any:
-        return numpy_dtype(name)
+        return dtype_named(name)
 
     @abstractmethod
     def device(self, array: Any) -> int: ...

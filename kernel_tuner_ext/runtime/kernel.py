@@ -13,8 +13,9 @@ from kernel_tuner_ext.backends.spec import CUDA_LANGUAGES
 from kernel_tuner_ext.core import Kernel, Runnable
 from kernel_tuner_ext.core.interface import Argument
 from kernel_tuner_ext.core.rows import DEVICE_SETTINGS, Row
+from kernel_tuner_ext.dtypes import dtype_named
 from kernel_tuner_ext.errors import InputError, MissingExtra
-from kernel_tuner_ext.runtime.arrays import ALIGNMENT_BYTES, HOST, Library, describe, library_of, numpy_dtype
+from kernel_tuner_ext.runtime.arrays import ALIGNMENT_BYTES, HOST, Library, describe, library_of
 from kernel_tuner_ext.runtime.target import Recipe
 
 _HOST_TARGETS = {"OPENCL": "opencl.OpenCLTarget", "C": "host.HostTarget"}
@@ -177,5 +178,5 @@ def _allocated(library: Library, like: Any, argument: Argument, dtype: Any) -> A
 
 
 def _tuned_scalar(argument: Argument) -> Any:
-    dtype, text = numpy_dtype(argument.dtype), str(argument.value)
+    dtype, text = dtype_named(argument.dtype), str(argument.value)
     return dtype.type(int(text) if dtype.kind in "iub" else complex(text) if dtype.kind == "c" else float(text))

@@ -11,8 +11,8 @@ import numpy as np
 from kernel_tuner_ext.core import Binary, Kernel, Runnable
 from kernel_tuner_ext.core.candidate import Arguments, Stream
 from kernel_tuner_ext.core.interface import Argument
+from kernel_tuner_ext.dtypes import dtype_named
 from kernel_tuner_ext.errors import DeviceError, MissingExtra
-from kernel_tuner_ext.runtime.arrays import numpy_dtype
 from kernel_tuner_ext.runtime.binaries import source_with_files
 from kernel_tuner_ext.runtime.target import Recipe, Target
 
@@ -65,7 +65,7 @@ class OpenCLTarget(Target):
 class _Launches(Runnable):
     def __init__(self, queue: Any, functions: Sequence[Any], kernel: Kernel, arguments: Sequence[Argument]) -> None:
         self._queue, self._functions, self._launches, self._lock = queue, functions, kernel.launches, threading.Lock()
-        sizes = {n: x.size * numpy_dtype(x.dtype).itemsize for n, x in enumerate(arguments) if x.role != "scalar"}
+        sizes = {n: x.size * dtype_named(x.dtype).itemsize for n, x in enumerate(arguments) if x.role != "scalar"}
         self._sent = {n: size for n, size in sizes.items() if arguments[n].role != "output" or arguments[n].value}
         self._fetched = {n: size for n, size in sizes.items() if arguments[n].role != "input"}
         sizes |= dict(enumerate(kernel.workspace_bytes, len(arguments)))

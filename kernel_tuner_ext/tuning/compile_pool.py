@@ -9,17 +9,19 @@ import tempfile
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 from kernel_tuner_ext.backends.nvrtc import Precompiler
 from kernel_tuner_ext.core import Binary, Candidate, DeviceInfo
 from kernel_tuner_ext.core.failures import FailureKind
 from kernel_tuner_ext.errors import KteError, TuningError
-from kernel_tuner_ext.processes import Child, ChildDied, ChildTimedOut, kill_all
+from kernel_tuner_ext.processes import Child, ChildDied, ChildTimedOut, Original, kill_all
 from kernel_tuner_ext.tuning.cores import Cores
 
 BinaryRef = tuple[int, int]
 """The offset and the length of a binary in the pool's spool file."""
+
+_Child = TypeVar("_Child", bound=Child)
 
 _NICENESS = 10
 """The worker and the parent go first, so that compiling delays no launch."""
@@ -46,11 +48,15 @@ def default_pool_size() -> int:
 class CompilePool:
     """Compiles each distinct source once. Binaries wait in an unnamed file, so a long sweep takes no memory.
 
-    `compiler` makes the object in each process.
+    `compiler` makes the object in each process. With `forks`, it is made once, and the processes are copies.
     """
 
-    def __init__(self, size: int, timeout_s: float | None, compiler: Callable[[], Any] = Precompiler) -> None:
-        self.size, self._timeout_s, self._compiler = size, timeout_s, compiler
+    def __init__(
+        self, size: int, timeout_s: float | None, compiler: Callable[[], Any] = Precompiler, *, forks: bool = False
+    ) -> None:
+        self.size, self._timeout_s, self._compiler, self._forks = size, timeout_s, compiler, forks
+        self._original: Original | None = None
+        self._forking = threading.Lock()
         self._threads = ThreadPoolExecutor(size, "kte-compile")
         self._idle: queue.LifoQueue[Child] = queue.LifoQueue()
         self._children: list[Child] = []
@@ -66,14 +72,27 @@ class CompilePool:
             self._idle.put(self._spawn())
 
     def _spawn(self) -> Child:
+        child = self._copy() if self._forks else self._started(lambda: Child(self._compiler, environment=_ENVIRONMENT))
+        child.call("version")
+        return child
+
+    def _copy(self) -> Child:
+        with self._forking:
+            with contextlib.suppress(ChildDied):  # then a new one takes its place
+                if self._original:
+                    return self._started(self._original.fork)
+            original = self._started(lambda: Original(self._compiler, _ENVIRONMENT))
+            original.ask("version")  # its imports take seconds, during which the pool may be closed
+            self._original = original
+            return self._started(original.fork)
+
+    def _started(self, start: Callable[[], _Child]) -> _Child:
         with self._lock:
             if self._closed:
                 raise TuningError("The run has ended.")
-            child = Child(self._compiler, environment=_ENVIRONMENT)
-            self._children.append(child)
+            self._children.append(child := start())
         with contextlib.suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, child.pid, _NICENESS)
-        child.call("version")
         return child
 
     def build(self, candidate: Candidate, device: DeviceInfo) -> Future[BinaryRef]:

@@ -95,7 +95,8 @@ class DevicePool(contextlib.ExitStack):
             compiler = _precompiler(device, is_remote=self.is_remote)
             self.shares_cores = compiler is CPrecompiler
             if compiler:
-                self.compilers = CompilePool(compilers or default_pool_size() + self.shares_cores, timeout_s, compiler)
+                size = compilers or default_pool_size() + self.shares_cores
+                self.compilers = CompilePool(size, timeout_s, compiler, forks=compiler is TritonPrecompiler)
                 exits.callback(self.compilers.close)
             meanwhile(self.compilers)
             self.info = _common_info([future.result() for future in opening])

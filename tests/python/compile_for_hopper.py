@@ -47,7 +47,7 @@ def main():
         "described": (described, (TensorDescriptor.from_tensor(a, [1, 1]),), {"ROWS": 16}),
         "needs values": (lambda x: x.sum().item(), (a,), {}),
     }
-    pool, errors = CompilePool(1, 300, TritonPrecompiler), {}
+    pool, errors = CompilePool(1, 300, TritonPrecompiler, forks=True), {}
     for name, (function, args, keywords) in calls.items():
         sent = Call(function, args, {}).sent
         sent = replace(sent, sizes=tuple((size, True) for size, _ in sent.sizes))

@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
+from kernel_tuner_ext.dtypes import dtype_named
 from kernel_tuner_ext.errors import InputError
 
 Array = Any
@@ -37,10 +37,7 @@ def library_of(value: Any) -> str | None:
 
 def numpy_dtype(dtype: Any) -> np.dtype:
     """NumPy's type for one of PyTorch's. Where there is none, integers with the same bits."""
-    name = str(dtype).removeprefix("torch.")
-    return np.dtype(
-        getattr(ml_dtypes, name) if name in ml_dtypes.__all__ else np.sctypeDict.get(name, f"u{dtype.itemsize}")
-    )
+    return dtype_named(str(dtype).removeprefix("torch."), f"u{dtype.itemsize}")
 
 
 def is_floating(dtype: np.dtype) -> bool:

@@ -75,6 +75,19 @@ class Call:
 
 
 @dataclass(frozen=True)
+class TunedLaunch:
+    """Launches a Triton kernel as its tuner would have. `hooks` are the configurations' own."""
+
+    kernel: Any
+    hooks: Sequence[Any]
+
+    def __call__(self, *args: Any, kte_hook: int, **kwargs: Any) -> None:
+        if hook := self.hooks[kte_hook]:
+            hook(dict(zip(self.kernel.arg_names, args, strict=False)) | kwargs)
+        self.kernel.run(*args, **kwargs)
+
+
+@dataclass(frozen=True)
 class _Preparation:
     modules: Sequence[str]
     data: Data

@@ -38,6 +38,7 @@ class TritonPrecompiler:
 
         launch = triton.JITFunction.run
         triton.JITFunction.run = lambda kernel, *args, **named: launch(kernel, *args, **named | {"warmup": True})
+        triton.runtime.cache.triton_key()  # half a second, once for all copies of this process
         self._mode = _pretending_cuda()
         self._loaded: dict[str, tuple[Parts, list[Any]]] = {}
 

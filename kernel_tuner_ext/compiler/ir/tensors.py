@@ -6,10 +6,10 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-import ml_dtypes
 import numpy as np
 
 from kernel_tuner_ext.compiler.ir.expressions import Expression
+from kernel_tuner_ext.dtypes import dtype_named
 from kernel_tuner_ext.errors import InputError
 
 ITEMSIZES = {"float32": 4, "tf32": 4, "float16": 2, "bfloat16": 2}
@@ -150,7 +150,7 @@ class Tensor:
     @property
     def storage(self) -> np.dtype:
         """NumPy's type for the elements in memory."""
-        return np.dtype({"tf32": "float32", "bfloat16": ml_dtypes.bfloat16}.get(self.dtype, self.dtype))
+        return dtype_named("float32" if self.dtype == "tf32" else self.dtype)
 
 
 @dataclass(frozen=True)

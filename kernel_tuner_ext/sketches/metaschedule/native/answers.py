@@ -18,6 +18,7 @@ from tvm.s_tir import SBlock
 from kernel_tuner_ext.compiler.exact_sums import EXACT_TOLERANCE
 from kernel_tuner_ext.core import Data
 from kernel_tuner_ext.core.memory import require_host_memory
+from kernel_tuner_ext.dtypes import dtype_named
 from kernel_tuner_ext.errors import UnsupportedRecord
 from kernel_tuner_ext.sketches.metaschedule.function import Function
 from kernel_tuner_ext.sketches.metaschedule.native.modules import find, module_of
@@ -63,7 +64,7 @@ class _Reference:
         written = {str(region.source.dtype) for block in self._blocks for region in block.writes}
         self.eps = max((float(np.finfo(name).eps) for name in written & set(_TOLERANCES)), default=0.0)
 
-        size = sum(math.prod(each.shape) * np.dtype(each.dtype).itemsize for each in task.arguments)
+        size = sum(math.prod(each.shape) * dtype_named(each.dtype).itemsize for each in task.arguments)
         purpose, remedy = f"Checking {task.title}", "Tune a smaller workload, such as one batch."
         require_host_memory(_COPIES * size * (3 if self._reductions else 1), purpose, remedy)
         if task.flops > MAX_FLOPS:
@@ -82,7 +83,7 @@ class _Reference:
                     values = np.full(each.shape, np.nan)
                 else:
                     values = draw(rng, each.shape) * (first_sign if each is first else 1)
-                given.append(np.asarray(values).astype(each.dtype))
+                given.append(np.asarray(values).astype(dtype_named(each.dtype)))
             tensors = list(map(tvm.runtime.tensor, given))
             self._built(*tensors)
             pairs = zip(tensors, self._arguments, strict=True)

@@ -17,9 +17,8 @@ from typing import Any
 
 from kernel_tuner_ext import compat
 from kernel_tuner_ext.backends.python.arrays import View
-from kernel_tuner_ext.backends.python.call import Call, FunctionCandidate
+from kernel_tuner_ext.backends.python.call import Call, FunctionCandidate, TunedLaunch
 from kernel_tuner_ext.backends.python.reach import uses_tf32
-from kernel_tuner_ext.caches import read_cache
 from kernel_tuner_ext.core import Config, Data, ListedSpace, Params, Problem
 from kernel_tuner_ext.core.failures import Failure, FailureKind, stored_kind
 from kernel_tuner_ext.core.objectives import Objective
@@ -37,6 +36,7 @@ from kernel_tuner_ext.devices import Hardware
 from kernel_tuner_ext.errors import InputError, KteWarning, TuningError
 from kernel_tuner_ext.search.baselines import Grid
 from kernel_tuner_ext.tuning import Confirmation, DevicePool
+from kernel_tuner_ext.tuning.compile_pool import CompilePool
 from kernel_tuner_ext.tuning.finalists import Finalists
 from kernel_tuner_ext.tuning.jobs import Job
 from kernel_tuner_ext.tuning.kept_pools import borrowed_pool
@@ -65,19 +65,6 @@ _ONE_AT_A_TIME = threading.RLock()
 """Two threads' searches would disturb each other's times."""
 
 
-@dataclass(frozen=True)
-class _Launch:
-    """Launches the kernel as its tuner would have. `hooks` are the configurations' own."""
-
-    kernel: Any
-    hooks: Sequence[Any]
-
-    def __call__(self, *args: Any, kte_hook: int, **kwargs: Any) -> None:
-        if hook := self.hooks[kte_hook]:
-            hook(dict(zip(self.kernel.arg_names, args, strict=False)) | kwargs)
-        self.kernel.run(*args, **kwargs)
-
-
 def search(request: Request, choices: Choices) -> Choice:
     """Tune on copies of the request's tensors, and store the choice in its cache."""
     start, settings, torch = time.perf_counter(), request.tuner.settings, sys.modules["torch"]
@@ -98,7 +85,8 @@ def search(request: Request, choices: Choices) -> Choice:
     observers = choose_observers([], [settings.objective], tegra=False, is_sweep=False, hardware=hardware)
     options = {"timeout_s": settings.timeout, "l2": settings.l2, "hardware": hardware}
     kind = tuning.call.device, settings.objective, repr(options)
-    with _ONE_AT_A_TIME, borrowed_pool(kind, partial(DevicePool, tuning.call.device, observers, **options)) as devices:
+    opening = partial(DevicePool, tuning.call.device, observers, meanwhile=_start_triton, **options)
+    with _ONE_AT_A_TIME, borrowed_pool(kind, opening) as devices:
         problem = Problem(
             request.name,
             [value for value in request.key.values() if type(value) is int] or None,
@@ -130,10 +118,22 @@ def search(request: Request, choices: Choices) -> Choice:
     return chosen
 
 
+def _start_triton(compilers: CompilePool | None) -> None:
+    """Do now what Triton would do at the caller's first launch: hash its library, and build its driver's module.
+
+    The worker then finds that module on the disk.
+    """
+    if compilers:
+        runtime = sys.modules["triton"].runtime
+        runtime.driver.active.get_current_target()
+        runtime.cache.triton_key()
+
+
 def _strategy(request: Request, neighbours: Sequence[Any]) -> Strategy:
     settings = request.tuner.settings
     if settings.time_limit is None and (settings.budget or math.inf) >= len(request.by_values):
         return Grid()
+    from kernel_tuner_ext.caches import read_cache
     from kernel_tuner_ext.search import Surrogate
 
     return Surrogate(priors=[read_cache(path) for path in neighbours], within=settings.within)
@@ -156,7 +156,7 @@ class _Tuning:
         if has_hooks:
             tuner.pre_hook(named)
         self._hooks = list(dict.fromkeys(config.pre_hook for config in request.configs))
-        self.call = Call(_Launch(tuner.fn, self._hooks), launch.args, launch.kwargs)
+        self.call = Call(TunedLaunch(tuner.fn, self._hooks), launch.args, launch.kwargs)
         self._initial = [each.contents() for each in self.call.storages]
         self._views: dict[str, View] = {name: self.call.storages.view_of(x) for name, x in launch.tensors.items()}
         settings, is_tf32 = tuner.settings, self.call.storages.gpu is not None and uses_tf32(tuner.fn)
