@@ -62,9 +62,9 @@ ON_A_GPU = {
         for part, shapes in enumerate(("0 1 2", "3 4 5", "6 7", "8 9"), 1)
     },
     "measure": "benchmarks/measure_accuracy.py",
-    "autotune-list": "benchmarks/autotune_race.py list -o {out}/autotune",
-    "autotune-matmul": "benchmarks/autotune_race.py space --kernel matmul -o {out}/autotune",
-    "autotune-attention": "benchmarks/autotune_race.py space --kernel attention -o {out}/autotune",
+    "autotune-list": "benchmarks/autotune_race.py list",
+    "autotune-matmul": "benchmarks/autotune_race.py space --kernel matmul",
+    "autotune-attention": "benchmarks/autotune_race.py space --kernel attention",
     "many-calls": "benchmarks/many_calls.py",
     "load": "benchmarks/load_call.py",
     **{
