@@ -5,6 +5,7 @@ import functools
 import statistics
 import time
 import warnings
+from collections.abc import Sequence
 from typing import Any
 from uuid import UUID
 
@@ -12,10 +13,10 @@ import numpy as np
 import pyopencl as cl
 
 from kernel_tuner_ext import compat
-from kernel_tuner_ext.backends.base import Backend, Buffer, Function, KernelRunnable
+from kernel_tuner_ext.backends.base import Backend, Buffer, Function, KernelRunnable, raw
 from kernel_tuner_ext.backends.cpu_timing import CpuLibraryTimer
 from kernel_tuner_ext.backends.timing import Mark, Rotation, SustainedLoad, Timer
-from kernel_tuner_ext.core import DeviceInfo, Launch, Runnable
+from kernel_tuner_ext.core import Binary, DeviceInfo, Kernel, Launch, Runnable
 from kernel_tuner_ext.core.candidate import Arguments, Stream
 from kernel_tuner_ext.core.memory import free_host_bytes
 from kernel_tuner_ext.errors import DeviceError
@@ -73,6 +74,38 @@ def require_compiler(device: cl.Device) -> None:
         raise DeviceError(f"OpenCL cannot build an empty kernel on {device.name}: {log}") from None
 
 
+class _ReusedBuffers:
+    """The large buffers of one problem serve the next. On a CPU, the page faults of a new one take ten times a copy."""
+
+    def __init__(self, context: cl.Context) -> None:
+        self._context, self._is_uploading = context, False
+        self._used: list[cl.Buffer] = []
+        self._spare: list[cl.Buffer] = []
+
+    @property
+    def spare_bytes(self) -> int:
+        return sum(each.size for each in self._spare)
+
+    def begin_problem(self) -> None:
+        """Nothing else refers to the last one's buffers by now. They are kept only while as much again is free."""
+        self._spare, self._used, self._is_uploading = [*self._spare, *self._used], [], True
+        if self.spare_bytes > free_host_bytes():
+            self._spare.clear()
+
+    def take(self, size_bytes: int) -> cl.Buffer:
+        sizes = [each.size for each in self._spare]
+        if size_bytes in sizes:
+            buffer = self._spare.pop(sizes.index(size_bytes))
+        else:
+            self._spare.clear()
+            buffer = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size_bytes)
+        self._used += [buffer] * self._is_uploading
+        return buffer
+
+    def end_uploads(self) -> None:
+        self._spare, self._is_uploading = [], False
+
+
 class OpenCLBackend(Backend):
     timing = "OpenCL profiling events of back-to-back launches"
 
@@ -85,6 +118,8 @@ class OpenCLBackend(Backend):
     def __init__(self, dev: compat.StockBackend) -> None:
         super().__init__(dev)
         require_compiler(dev.ctx.devices[0])
+        self._is_cpu = bool(dev.ctx.devices[0].type & cl.device_type.CPU)
+        self._buffers = _ReusedBuffers(dev.ctx)
 
     @property
     def cache_bytes(self) -> int:  # type: ignore[override]
@@ -92,11 +127,11 @@ class OpenCLBackend(Backend):
 
     def device_info(self) -> DeviceInfo:
         device = self.dev.ctx.devices[0]
-        is_cpu = bool(device.type & cl.device_type.CPU)
+        free_bytes = free_host_bytes() + self._buffers.spare_bytes if self._is_cpu else device.global_mem_size
         return DeviceInfo(
             name=self.dev.name,
-            is_cpu=is_cpu,
-            memory_bytes=min(device.global_mem_size, free_host_bytes()) if is_cpu else device.global_mem_size,
+            is_cpu=self._is_cpu,
+            memory_bytes=min(device.global_mem_size, free_bytes),
             uuid=self.uuid,
             pci_address=self.pci_address,
             threads_per_block=min(device.max_work_group_size, device.max_work_item_sizes[0]),
@@ -135,12 +170,30 @@ class OpenCLBackend(Backend):
         if self.events is not None:
             self.events.append(event)
 
+    def release_memory(self) -> None:
+        if self._is_cpu:
+            self._buffers.begin_problem()
+
+    def load_kernel(self, kernel: Kernel, binary: Binary | None = None) -> KernelRunnable:
+        self._buffers.end_uploads()
+        return super().load_kernel(kernel, binary)
+
+    def upload(self, arguments: Sequence[Any]) -> list[Any]:
+        uploaded = []
+        for argument in arguments:
+            if self._is_cpu and isinstance(argument, np.ndarray) and argument.nbytes >= _LARGE_BYTES:
+                uploaded.append(self._buffers.take(argument.nbytes))
+                cl.enqueue_copy(self.stream, uploaded[-1], raw(argument))
+            else:
+                uploaded += super().upload([argument])
+        return uploaded
+
     def keep_uploaded(self, argument: Buffer, array: np.ndarray) -> Any:
         """A large array's copy stays on the device if there is room, so that no configuration waits for a transfer."""
         if not _LARGE_BYTES <= array.nbytes <= _LARGEST_SHARE * self.dev.ctx.devices[0].global_mem_size:
             return self.keep(array)
         try:
-            kept = cl.Buffer(self.dev.ctx, cl.mem_flags.READ_WRITE, array.nbytes)
+            kept = self._buffers.take(array.nbytes)
             cl.enqueue_copy(self.stream, kept, argument).wait()
         except cl.MemoryError:
             return self.keep(array)
@@ -187,7 +240,7 @@ class OpenCLBackend(Backend):
 
     def as_array(self, argument: Buffer) -> np.ndarray:
         """On a CPU, a copy of the buffer's bytes, which is in the same kind of memory."""
-        if not self.dev.ctx.devices[0].type & cl.device_type.CPU:
+        if not self._is_cpu:
             return super().as_array(argument)
         return self.download(argument, np.empty(argument.size, np.uint8))
 

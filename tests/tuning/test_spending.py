@@ -9,7 +9,8 @@ import pytest
 from fakes import CLOCK, InOrder, fake_devices, fake_problem
 
 from kernel_tuner_ext import tune_kernel
-from kernel_tuner_ext.core import DeviceInfo
+from kernel_tuner_ext.backends import DeviceData, DeviceSpec
+from kernel_tuner_ext.core import Data, DeviceInfo, Kernel, Launch
 from kernel_tuner_ext.core.objectives import Objective
 from kernel_tuner_ext.core.strategy import FrontSearch
 from kernel_tuner_ext.observers import SustainedObserver
@@ -115,3 +116,25 @@ def test_a_second_call_has_the_first_ones_worker_and_sees_new_data_and_headers(t
     time.sleep(2)
     with pytest.raises(ProcessLookupError):
         os.kill(workers[0], 0)
+
+
+def test_a_cpu_reuses_large_buffers_for_the_next_problem_and_then_lets_the_rest_go():
+    backend, buffers = DeviceSpec("OPENCL").open(), []
+    if not backend.device_info().is_cpu:
+        pytest.skip("needs OpenCL on a CPU")
+    kernel = Kernel("__kernel void k(__global float *x) { x[0] += 1; }", (Launch("k", (1, 1, 1), (1, 1, 1)),))
+    for value in (3, 7):
+        values = np.asfortranarray(np.full((2048, 2048), value, "f") + np.arange(2048, dtype="f"))
+        backend.release_memory()
+        backend.release_memory()  # as a worker does that rests between two calls
+        data = DeviceData(backend, Data([values]))
+        (array,) = data.arrays({}).values()
+        buffers.append({array.buffer, array.initial})
+        data.run(backend.load_kernel(kernel), {})
+        values[0, 0] += 1
+        assert np.array_equal(data.outputs({})[0], values)
+    assert buffers[0] == buffers[1]
+    backend.release_memory()
+    assert backend._buffers.spare_bytes == 2 * values.nbytes
+    backend.load_kernel(kernel)
+    assert backend._buffers.spare_bytes == 0
