@@ -30,5 +30,5 @@ def test_only_an_nvidia_gpu_is_named_to_nvml(extensions, expected, monkeypatch):
 
     monkeypatch.setattr(ctypes, "CDLL", lambda _: SimpleNamespace(clGetDeviceInfo=get_info))
     monkeypatch.setattr("kernel_tuner_ext.backends.opencl.require_compiler", lambda _: None)
-    device = SimpleNamespace(extensions=extensions, int_ptr=7)
+    device = SimpleNamespace(extensions=extensions, int_ptr=7, type=cl.device_type.GPU)
     assert OpenCLBackend(SimpleNamespace(ctx=SimpleNamespace(devices=[device]))).uuid == expected
