@@ -65,21 +65,10 @@ def form_of(tensor: torch.Tensor) -> str:
     return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
 
 
-def _staging(tensor: torch.Tensor) -> torch.Tensor:
-    """Bytes of the host for one part. A GPU reaches pinned ones several times as fast."""
-    size = min(tensor.numel(), _PART) * tensor.element_size()
-    return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=tensor.is_cuda)
-
-
 def write(tensors: Sequence[torch.Tensor], path: str) -> list[str]:
-    """Over the last check's outputs, since a file's new pages take longer than filling them."""
-    Path(path).touch()
-    with Path(path).open("r+b") as file:
-        for tensor in tensors:
-            staging = _staging(tensor)
-            for part in _flat(tensor).split(_PART):
-                file.write(staging[: part.nbytes].copy_(_bytes(part)).numpy().data)
-        file.truncate()
+    with Path(path).open("wb") as file:
+        for part in (part for tensor in tensors for part in _flat(tensor).split(_PART)):
+            file.write(_bytes(part).cpu().numpy().data)
     return list(map(form_of, tensors))
 
 
@@ -161,11 +150,11 @@ def compare(
 
 def _difference(tensor: torch.Tensor, file: Any, limit: Limits, *, finite_only: bool) -> dict[str, Any] | None:
     worst: dict[str, Any] = {"max_error": -1.0}
-    wrong, total, staging = 0, 0.0, _staging(tensor)
+    wrong, total = 0, 0.0
     for number, part in enumerate(_flat(tensor).split(_PART) if tensor.numel() else ()):
-        stored = staging[: part.nbytes]
-        stored[file.readinto(stored.numpy()) :] = 0
-        own = stored.to(part.device).view(part.dtype)
+        stored = np.zeros(part.nbytes, np.uint8)
+        file.readinto(stored)
+        own = torch.from_numpy(stored).to(part.device).view(part.dtype)
         got, expected = _wide(own), _wide(part)
         is_right = (
             torch.isclose(got, expected, limit.rtol, limit.atol, equal_nan=True) if limit != Limits() else own == part
