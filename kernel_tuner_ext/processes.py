@@ -6,7 +6,6 @@ never runs the user's script again, with or without a `__main__` guard. What it 
 
 import contextlib
 import fcntl
-import itertools
 import os
 import pickle
 import signal
@@ -109,11 +108,11 @@ class Child:
             spans = self._arrays.write(large) if self._lifeline >= 0 else []
         return self._send(_pack((method, _Packed(body, spans, copies))), None)
 
-    def _send(self, message: bytes, timeout: float | None) -> Any:
+    def _send(self, message: bytes, timeout: float | None, descriptors: Sequence[int] = ()) -> Any:
         self.await_prelude()
         while self._unsent:
             self._exchange(self._unsent.pop(), None)
-        return self._exchange(message, timeout)
+        return self._exchange(message, timeout, descriptors)
 
     def await_prelude(self, timeout: float | None = None) -> None:
         if self._in_prelude:
@@ -156,7 +155,7 @@ class Child:
 
 
 class Original(Child):
-    """A child that only makes copies of itself, which saves each of them its imports. Any thread may ask for one.
+    """A fork server: a child that only makes copies of itself, which saves each of them its imports.
 
     Its object must hold no threads and no CUDA context, since neither survives a fork.
     """
@@ -173,10 +172,9 @@ class Original(Child):
         return copy
 
     def ask(self, action: str, *arguments: Any, descriptors: Sequence[int] = ()) -> Any:
+        """As `call`, for one thread at a time. The process gets its own copies of the file descriptors."""
         with self._turn:
-            while self._unsent:
-                self._exchange(self._unsent.pop(), None)
-            return self._exchange(_pack((action, arguments)), None, descriptors)
+            return self._send(_pack((action, arguments)), None, descriptors)
 
 
 class _Forked:
@@ -193,7 +191,8 @@ class _Forked:
                 self.returncode = self._original.ask(_POLL, self.pid)
             except ChildDied:  # the status is lost with it
                 self.returncode = -signal.SIGKILL
-            time.sleep(0.002 * (self.returncode is None))
+            if self.returncode is None:
+                time.sleep(0.002)
 
 
 class InProcess:
@@ -218,9 +217,10 @@ def kill_all(children: Sequence[Child]) -> None:
 
     An original goes after its copies, since only it can wait for them.
     """
-    for is_original, wait in itertools.product((False, True), repeat=2):
-        for child in children:
-            if isinstance(child, Original) == is_original:
+    originals = [child for child in children if isinstance(child, Original)]
+    for group in ([child for child in children if child not in originals], originals):
+        for wait in (False, True):
+            for child in group:
                 child.kill(wait=wait)
 
 

@@ -87,7 +87,7 @@ class _ReusedBuffers:
         return sum(each.size for each in self._spare)
 
     def begin_problem(self) -> None:
-        """Nothing else refers to the last one's buffers by now. They are kept only while as much again is free."""
+        """The last problem's buffers become spare. They are freed instead if they exceed the host's free memory."""
         self._spare, self._used, self._is_uploading = [*self._spare, *self._used], [], True
         if self.spare_bytes > free_host_bytes():
             self._spare.clear()
@@ -99,10 +99,12 @@ class _ReusedBuffers:
         else:
             self._spare.clear()
             buffer = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size_bytes)
-        self._used += [buffer] * self._is_uploading
+        if self._is_uploading:  # later ones, such as workspaces, go when their kernel does
+            self._used.append(buffer)
         return buffer
 
     def end_uploads(self) -> None:
+        """The problem has its data, so the spare buffers that it did not take are freed."""
         self._spare, self._is_uploading = [], False
 
 

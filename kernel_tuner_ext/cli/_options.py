@@ -111,7 +111,7 @@ def add_dtype(parser: argparse.ArgumentParser) -> None:
 def add_workload(parser: argparse.ArgumentParser) -> None:
     text = "run this Python file, and use its operators; NAME ties one to a log's function name or hash"
     parser.add_argument("--workload", action="append", default=[], metavar="[NAME=]FILE[:FUNCTION]", help=text)
-    text = "what a log does not decide about a hashed key, such as 6d012b:window=3,stride=2"
+    text = "what a log does not decide about a hashed key, such as 6d012b:window=3,stride=2; or the word usual"
     parser.add_argument("--hint", action="append", default=[], metavar="HASH:NAME=VALUE", help=text)
 
 

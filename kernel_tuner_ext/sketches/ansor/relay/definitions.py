@@ -52,10 +52,11 @@ def _plus(value: str, term: int) -> str:
 
 
 def _definitions(operator: Operator, names: Sequence[str]) -> Iterator[list[str]]:
-    """None where the text is not known. An average has several, since several of Relay's operators compute one."""
+    """The lines of each known definition, if there is any. Several of Relay's operators compute an average."""
     layout, data, lines = operator.layout, names[0], [_placeholder(names[0])]
     if operator.tile:
-        yield from [_winograd(operator, *names)] * (operator.tile + operator.sizes["r"] - 2 <= len(_WINOGRAD_POINTS))
+        if operator.tile + operator.sizes["r"] - 2 <= len(_WINOGRAD_POINTS):
+            yield _winograd(operator, *names)
         return
     if not layout.text:
         return

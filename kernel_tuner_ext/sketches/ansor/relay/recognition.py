@@ -90,12 +90,15 @@ class _Reading:
         return self.operator.settings | {"epilogue": epilogue, "activation": self.activation}
 
     def follows(self, hints: Hints) -> bool:
-        """The other hints have shaped it already."""
+        """Whether it has the operator and the epilogue that the hints name. Other hints limit what is read."""
         is_named = hints.get("operator", "") in self.operator.layout.name
         return is_named and hints.get("epilogue") in (None, self.settings["epilogue"])
 
     def is_usual(self, hints: Hints) -> bool:
-        """Of two vectors in a row, the first of the last two is a batch norm's gain."""
+        """Whether all that no hint gives is as in most networks: no dilation, ReLU if anything, and added tensors.
+
+        The exception is a batch norm's gain, which multiplies. It is the vector directly before the last vector.
+        """
         is_vector = [list(shape) != list(self.output) or math.prod(shape) == max(shape) for _, shape in self.steps]
         gain = len(is_vector) - 2 - is_vector[::-1].index(True) if any(is_vector) else -1
         usual = ["*" if n == gain and is_vector[n] else "+" for n in range(len(self.steps))]
@@ -183,7 +186,9 @@ def recognise(call: Sequence[Any], records: Sequence[list[Any]], every_hint: Map
         raise InputError(unknown)
     reading = _only_one(digest, chosen)
     if reading.operator.skips_padding:
-        raise InputError(f"the key {digest[:6]} is an average that does not count its padding, as ours do. {remedy}")
+        raise InputError(
+            f"the key {digest[:6]} is an average that does not count its padding, and ours always do. {remedy}"
+        )
     if not confirmed and not takes_usual:
         _ask_for_the_rest(digest, reading, fitting, hints)
     merged = [1 + (x.upper() in reading.operator.layout.summed) for x in reading.operator.layout.summed if x.islower()]
@@ -191,7 +196,10 @@ def recognise(call: Sequence[Any], records: Sequence[list[Any]], every_hint: Map
 
 
 def _only_one(digest: str, readings: Sequence[_Reading]) -> _Reading:
-    """Of those with one stride, the ones without padding count if there are any. The rest have to agree."""
+    """The reading on which all agree, or else an error that asks for a hint.
+
+    A padded reading is left out where one without padding has the same stride.
+    """
     unpadded = {each.settings.get("stride") for each in readings if not each.operator.is_padded}
     readings = [each for each in readings if not (each.operator.is_padded and each.settings.get("stride") in unpadded)]
     for name in ("stride", "window", "operator"):
@@ -206,7 +214,10 @@ def _only_one(digest: str, readings: Sequence[_Reading]) -> _Reading:
 
 
 def _ask_for_the_rest(digest: str, usual: _Reading, fitting: Sequence[_Reading], hints: Hints) -> None:
-    """Without a hash that matches, a stage of the epilogue may be any function, and other readings may fit as well."""
+    """Raise an error that proposes a hint, unless the shapes and the hints leave nothing open.
+
+    Without a hash that matches, a stage of the epilogue may be any function, and other readings may fit as well.
+    """
     settings = usual.settings
     names = [
         name
