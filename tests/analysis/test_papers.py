@@ -167,3 +167,9 @@ def test_results_are_analysed_like_their_cache(make_cache):
     ):
         with pytest.raises(InputError):
             analysis.pareto_front(bad)
+
+
+@pytest.mark.parametrize("noted", [{"restored_arguments": [0]}, {"eager": "it waits for the GPU"}])
+def test_what_the_runner_notes_before_a_time_is_no_parameter(noted):
+    results = [{"tile": tile, **noted, "time": 1 / tile} for tile in (8, 16)]
+    assert table_of(results).attrs["tune_params"] == {"tile": [8, 16]}

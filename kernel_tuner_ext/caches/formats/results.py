@@ -9,11 +9,11 @@ import numpy as np
 from kernel_tuner_ext import compat
 from kernel_tuner_ext.caches.columns import kind_of
 from kernel_tuner_ext.caches.document import Document
-from kernel_tuner_ext.core.rows import DEVICE_SETTINGS, REASON_KEY, Row, row_key
+from kernel_tuner_ext.core.rows import DEVICE_SETTINGS, EAGER_KEY, REASON_KEY, RESTORED_KEY, TIMINGS, Row, row_key
 from kernel_tuner_ext.errors import InputError
 from kernel_tuner_ext.files import strict_json
 
-_BOOKKEEPING = ("times", "timestamp", "compile_time", "verification_time", "benchmark_time", REASON_KEY)
+_BOOKKEEPING = ("times", "timestamp", *TIMINGS, REASON_KEY, RESTORED_KEY, EAGER_KEY)
 
 
 def document_of(results: Any, parameters: Sequence[str] | None) -> Document:
