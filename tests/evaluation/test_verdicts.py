@@ -138,8 +138,10 @@ def test_energy_and_counters_with_a_cold_cache(tmp_path, monkeypatch):
             for name in ("mine", "other"):
                 driver.library().cuLaunchKernel(name, 4, 1, 1, 32, 1, 1, 7)
         """
-    text = candidate(launch + SLOW, "from kernel_tuner_ext.backends import driver")
+    # A call that is short beside emptying the cache rightly gets no energy.
+    text = candidate(f"{launch}time.sleep(0.03); {SLOW}", "from kernel_tuner_ext.backends import driver")
     result = kernel_tuner_ext.evaluate(REFERENCE, text, device="cpu", hardware=stand_in(tmp_path))
+    assert result.candidate.energy, result.reason or result.candidate.energy_absent
     low, high = result.candidate.energy_interval
     assert result.emulated and 0 < low < result.candidate.energy < high
     counters = result.candidate.counters
