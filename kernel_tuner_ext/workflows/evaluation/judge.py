@@ -7,6 +7,7 @@ import re
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
@@ -19,13 +20,6 @@ from kernel_tuner_ext.errors import InputError
 from kernel_tuner_ext.workflows.evaluation.forks import Ended, Fork
 from kernel_tuner_ext.workflows.evaluation.result import EvalOptions, Evaluation, Source
 from kernel_tuner_ext.workflows.evaluation.speedup import conclude
-
-_CHECKS = (
-    (False, False, "On the first inputs"),
-    (False, True, "On new values at the same addresses"),
-    (True, False, "On inputs of both signs"),
-)
-"""Whether the inputs are signed, whether they go into the last ones' memory, and how a reason begins."""
 
 _ROUNDS, _FEWEST_TRIALS, _MOST_TRIALS = 8, 8, 1000
 """Eight rounds give an interval that is 15% wider than endless ones of the same scatter would."""
@@ -91,61 +85,76 @@ class Judge:
         clock: Clock,
         result: Evaluation,
     ) -> None:
-        self._start, self._sources, self._folder, self._options = start, sources, folder, options
+        self._start, self._sources, self._outputs, self._options = start, sources, str(folder / "outputs"), options
         self._clocks, self._result = {"reference": Clock(options.timeout), "candidate": clock}, result
         self._seeds, self._forks = partial(random.Random(result.seed).randrange, 1 << 31), dict[str, Fork]()
 
     def run(self, *, is_cpu: bool, energy_absent: str | None) -> None:
         with contextlib.ExitStack() as self._exits:
-            self._load_reference()
-            self._forks["candidate"] = self._exits.enter_context(self._start("Side"))
+            for name, kind in (("reference", "Reference"), ("candidate", "Side")):
+                self._forks[name] = self._exits.enter_context(self._start(kind))
             self._result.compiled = True
-            self._call("candidate", "load", *self._sources)
-            for check in _CHECKS:
-                self._check(*check)
+            self._together(("load", self._sources[0], None), ("load", *self._sources))
+            self._check("On the first inputs", in_place=False)
+            self._check("On new values at the same addresses", in_place=True)
+            self._check_signed()
             rounds = self._rounds()
             self._refuse_remembering(rounds)
             for name, side in (("reference", self._result.reference), ("candidate", self._result.candidate)):
-                vars(side).update({"energy_absent": energy_absent} if energy_absent else self._call(name, "energy"))
+                vars(side).update({"energy_absent": energy_absent} if energy_absent else self._alone(name, "energy"))
         conclude(self._result, *rounds, is_cpu=is_cpu)
 
-    def _load_reference(self) -> None:
-        self._forks["reference"] = self._exits.enter_context(self._start("Reference"))
-        self._call("reference", "load", self._sources[0], None)
-
     def _call(self, name: str, method: str, *arguments: Any) -> dict[str, Any]:
-        """The other side is stopped meanwhile."""
-        other = next((fork for each, fork in self._forks.items() if each != name), None)
         try:
-            with other.paused() if other else contextlib.nullcontext():
-                return self._clocks[name].call(self._forks[name], method, *arguments)
+            return self._clocks[name].call(self._forks[name], method, *arguments)
         except Rejected as error:
             if name == "candidate":
                 raise
             where = self._sources[0].path or "The reference"
             raise InputError(f"{where} fails by itself, so nothing can be judged against it. {error.reason}") from None
 
-    def _check(self, signed: bool, in_place: bool, lead: str) -> None:
-        seed, path = self._seeds(), str(self._folder / "outputs")
-        try:
-            expected = self._call("reference", "expect", seed, signed, in_place)
-        except InputError:
-            if not signed:
+    def _alone(self, name: str, method: str, *arguments: Any) -> dict[str, Any]:
+        """The other side is stopped meanwhile."""
+        with self._forks["candidate" if name == "reference" else "reference"].paused():
+            return self._call(name, method, *arguments)
+
+    def _together(self, reference: Sequence[Any], candidate: Sequence[Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """A call on each side at once, since opening a GPU and its libraries takes seconds."""
+        with ThreadPoolExecutor(1) as thread:
+            found = thread.submit(self._call, "candidate", *candidate)
+            try:
+                return self._call("reference", *reference), found.result()
+            except BaseException:
+                self._forks["candidate"].end()
                 raise
-            self._load_reference()  # it takes only positive inputs, and an assertion on a GPU is fatal
+
+    def _check(self, lead: str, *, in_place: bool) -> None:
+        inputs = self._seeds(), False, in_place
+        expected, found = self._together(("expect", *inputs), ("answer", *inputs, self._outputs))
+        self._compare(lead, expected, found)
+        self._tolerances = expected["tolerances"]
+
+    def _check_signed(self) -> None:
+        seed = self._seeds()
+        try:
+            expected = self._call("reference", "expect", seed, True, False)
+        except InputError:  # it takes only positive inputs, and an assertion on a GPU is fatal
+            self._forks["reference"] = self._exits.enter_context(self._start("Reference"))
+            self._call("reference", "load", self._sources[0], None)
             self._call("reference", "expect", seed, False, False)
             return
-        found = self._call("candidate", "answer", seed, signed, in_place, path)
+        found = self._call("candidate", "answer", seed, True, False, self._outputs)
+        self._compare("On inputs of both signs", expected, found)
+
+    def _compare(self, lead: str, expected: dict[str, Any], found: dict[str, Any]) -> None:
         if changed := sorted(set(found["changed"]) - set(expected["changed"])):
             raise Rejected("changed input", f"It changes input {changed[0]}, which the reference leaves as it is.")
-        if wrong := self._call("reference", "compare", found["forms"], path):
+        if wrong := self._call("reference", "compare", found, self._outputs):
             raise Rejected("wrong answer", f"{lead}: {wrong['reason']}", wrong.get("difference"))
-        if not signed:
-            self._tolerances = expected["tolerances"]
 
     def _round(self, seeds: Sequence[int], order: Sequence[str] = ("reference", "candidate")) -> list[list[float]]:
         """The reference's times and the candidate's, on the same inputs."""
-        replies = {name: self._call(name, "time", seeds) for name in order}
+        replies = {name: self._alone(name, "time", seeds) for name in order}
         for expected, found in zip(replies["reference"]["samples"], replies["candidate"]["samples"], strict=True):
             is_alike = list(map(len, found)) == list(map(len, expected))
             triples = zip(found, expected, self._tolerances, strict=True) if is_alike else ()

@@ -1,4 +1,4 @@
-"""Outputs on their way from the candidate to the reference, and their comparison there."""
+"""A model's outputs, and how far the candidate's may be from the reference's."""
 
 import contextlib
 import dataclasses
@@ -6,7 +6,6 @@ import math
 import numbers
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,10 +13,8 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from kernel_tuner_ext.backends.python.modes import tf32_flags
+from kernel_tuner_ext.workflows.evaluation.handover import PART, as_bytes, flat, received
 from kernel_tuner_ext.workflows.evaluation.result import EvalOptions
-
-_PART = 1 << 24
-"""So many elements are copied and compared at a time."""
 
 _TOLERANCES = {2: 1e-2, 4: 1e-4}
 """KernelBench's, absolute and relative, by an element's bytes."""
@@ -42,14 +39,6 @@ def tensors_in(returned: Any) -> list[torch.Tensor]:
     return [each.detach() for each in leaves]
 
 
-def _flat(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.resolve_conj().resolve_neg().contiguous().view(-1)
-
-
-def _bytes(tensor: torch.Tensor) -> torch.Tensor:
-    return (tensor.clone(memory_format=torch.contiguous_format) if tensor.numel() < 2 else tensor).view(torch.uint8)
-
-
 def _wide(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)
 
@@ -57,19 +46,12 @@ def _wide(tensor: torch.Tensor) -> torch.Tensor:
 def is_same(one: torch.Tensor, other: torch.Tensor) -> bool:
     """Bit for bit."""
     return (one.shape, one.dtype) == (other.shape, other.dtype) and torch.equal(
-        *(_bytes(_flat(x)) for x in (one, other))
+        *(as_bytes(flat(x)) for x in (one, other))
     )
 
 
 def form_of(tensor: torch.Tensor) -> str:
     return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
-
-
-def write(tensors: Sequence[torch.Tensor], path: str) -> list[str]:
-    with Path(path).open("wb") as file:
-        for part in (part for tensor in tensors for part in _flat(tensor).split(_PART)):
-            file.write(_bytes(part).cpu().numpy().data)
-    return list(map(form_of, tensors))
 
 
 def sample(tensor: torch.Tensor, seed: int, count: int) -> list[float]:
@@ -119,8 +101,8 @@ def limits(expected: torch.Tensor, control: torch.Tensor, options: EvalOptions) 
     if options.atol is not None:
         return Limits(options.atol, rtol)
     squares, noise = 0.0, 0.0
-    others = _flat(control if control.shape == expected.shape else expected).split(_PART)
-    for own, other in zip(_flat(expected).split(_PART), others, strict=True):
+    others = flat(control if control.shape == expected.shape else expected).split(PART)
+    for own, other in zip(flat(expected).split(PART), others, strict=True):
         squares += _wide(own).abs().nan_to_num(0, 0, 0).square().sum().item()
         noise += (_wide(own) - _wide(other)).abs().nan_to_num(0, 0, 0).square().sum().item()
     scale, noise = (math.sqrt(each / max(expected.numel(), 1)) for each in (squares, noise))
@@ -129,32 +111,32 @@ def limits(expected: torch.Tensor, control: torch.Tensor, options: EvalOptions) 
 
 
 def compare(
-    expected: Sequence[torch.Tensor], forms: Any, path: str, allowed: Sequence[Limits], *, finite_only: bool
+    expected: Sequence[torch.Tensor], answer: Any, path: str, allowed: Sequence[Limits], *, finite_only: bool
 ) -> dict[str, Any]:
-    """Nothing if the file holds the right outputs. With `finite_only`, the others are outside the function's domain."""
-    if forms != (wanted := list(map(form_of, expected))):
+    """Nothing if the candidate's outputs are right. With `finite_only`, others are outside the function's domain."""
+    if (forms := answer["forms"]) != (wanted := list(map(form_of, expected))):
         return {"reason": f"It returns {', '.join(map(str, forms)) or 'nothing'}, and not {', '.join(wanted)}."}
-    with Path(path).open("rb") as file:
-        for number, (tensor, limit) in enumerate(zip(expected, allowed, strict=True)):
-            if found := _difference(tensor, file, limit, finite_only=finite_only):
-                where = f" of output {number}" if expected[1:] else ""
-                reason = (
-                    f"{found['wrong']:,} of {tensor.numel():,} elements{where} are wrong. The worst is at "
-                    f"{found['index']}: {found['got']:.6g}, and not {found['expected']:.6g}. "
-                    f"The tolerance is {limit.atol:.2g} + {limit.rtol:.2g} × |expected|."
-                )
-                plain = {key: str(value) if isinstance(value, complex) else value for key, value in found.items()}
-                return {"reason": reason, "difference": {"output": number, "size": tensor.numel(), **plain}}
+    for number, (tensor, place, limit) in enumerate(zip(expected, answer["places"], allowed, strict=True)):
+        with received(place, path, tensor) as parts:
+            found = _difference(tensor, parts, limit, finite_only=finite_only)
+        if found:
+            where = f" of output {number}" if expected[1:] else ""
+            reason = (
+                f"{found['wrong']:,} of {tensor.numel():,} elements{where} are wrong. The worst is at "
+                f"{found['index']}: {found['got']:.6g}, and not {found['expected']:.6g}. "
+                f"The tolerance is {limit.atol:.2g} + {limit.rtol:.2g} × |expected|."
+            )
+            plain = {key: str(value) if isinstance(value, complex) else value for key, value in found.items()}
+            return {"reason": reason, "difference": {"output": number, "size": tensor.numel(), **plain}}
     return {}
 
 
-def _difference(tensor: torch.Tensor, file: Any, limit: Limits, *, finite_only: bool) -> dict[str, Any] | None:
+def _difference(
+    tensor: torch.Tensor, parts: Iterator[torch.Tensor], limit: Limits, *, finite_only: bool
+) -> dict[str, Any] | None:
     worst: dict[str, Any] = {"max_error": -1.0}
     wrong, total = 0, 0.0
-    for number, part in enumerate(_flat(tensor).split(_PART) if tensor.numel() else ()):
-        stored = np.zeros(part.nbytes, np.uint8)
-        file.readinto(stored)
-        own = torch.from_numpy(stored).to(part.device).view(part.dtype)
+    for number, (own, part) in enumerate(zip(parts, flat(tensor).split(PART) if tensor.numel() else (), strict=True)):
         got, expected = _wide(own), _wide(part)
         is_right = (
             torch.isclose(got, expected, limit.rtol, limit.atol, equal_nan=True) if limit != Limits() else own == part
@@ -165,7 +147,7 @@ def _difference(tensor: torch.Tensor, file: Any, limit: Limits, *, finite_only: 
             error = torch.where(is_right, -1, (got - expected).abs().nan_to_num(math.inf, math.inf))
             wrong, place = wrong + count, int(error.argmax())
             if error[place] > worst["max_error"]:
-                index = list(map(int, np.unravel_index(number * _PART + place, tensor.shape)))
+                index = list(map(int, np.unravel_index(number * PART + place, tensor.shape)))
                 worst = {"max_error": error[place].item(), "index": index}
                 worst |= {"got": got[place].item(), "expected": expected[place].item()}
         total += (got - expected).abs().nan_to_num(0, 0, 0).sum().item()

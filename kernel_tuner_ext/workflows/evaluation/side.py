@@ -10,7 +10,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from kernel_tuner_ext.backends.host import host_cache_bytes
-from kernel_tuner_ext.workflows.evaluation import outputs, programs
+from kernel_tuner_ext.workflows.evaluation import handover, outputs, programs
 from kernel_tuner_ext.workflows.evaluation.guard import Guard
 from kernel_tuner_ext.workflows.evaluation.result import EvalOptions, Source
 from kernel_tuner_ext.workflows.python.measure import measure
@@ -50,6 +50,7 @@ class Side:
 
     def __init__(self, device: str, options: EvalOptions) -> None:
         self._device, self._options, self._inputs = device, options, list[Any]()
+        self._sent: list[torch.Tensor] = []
         self._wait = torch._C._cuda_synchronize if device == "cuda" else lambda: None  # for all streams
 
     @replying
@@ -98,13 +99,16 @@ class Side:
 
     @replying
     def answer(self, seed: int, signed: bool, in_place: bool, path: str) -> Reply:
-        """Of the candidate: run, and write the outputs to a file."""
+        """Of the candidate: run, and keep the outputs for the reference until the next call."""
+        self._sent.clear()
         found, reply = self._run(seed, signed, in_place)
-        return reply | {"forms": outputs.write(found, path)}
+        self._sent += map(handover.flat, found)
+        return reply | {"forms": list(map(outputs.form_of, found)), "places": handover.send(self._sent, path)}
 
     @replying
     def time(self, seeds: Sequence[int]) -> Reply:
         """Each call gets new values, so there is nothing to remember. A sample of what it gives goes back."""
+        self._sent.clear()
         times, samples = [], []
         for seed in seeds:
             self._refill(seed)
@@ -174,10 +178,10 @@ class Reference(Side):
         return self._new_model()
 
     @replying
-    def compare(self, forms: Any, path: str) -> Reply:
+    def compare(self, answer: Reply, path: str) -> Reply:
         expected, self._expected = self._expected, None
         try:
-            return outputs.compare(expected or [], forms, path, self._limits, finite_only=self._signed)
+            return outputs.compare(expected or [], answer, path, self._limits, finite_only=self._signed)
         finally:
             del expected
             torch.cuda.empty_cache()
