@@ -1,24 +1,29 @@
 """Four networks end to end in float16: eager PyTorch, `max-autotune` with freezing, and the backend "kte".
 
-    python benchmarks/networks.py --batch 1 --model resnet18
+    python benchmarks/networks.py -o DIR --batch 1 --model resnet18
 
 Every side is replayed as a CUDA graph by `kte.measure`. Eager counts in the better of its two memory formats, and both
 compilers get that format and frozen weights. The models are those of `transformers`, with random weights.
+The table at the end has all results that the folder holds for the batch size.
 """
 
 import argparse
 import copy
+import itertools
 import json
 import statistics
 import time
+from pathlib import Path
 from typing import Any
 
 import torch
 import torch._inductor.config
 
 import kernel_tuner_ext as kte
+from kernel_tuner_ext.files import write_text
 
 MODELS = ("resnet18", "resnet50", "mobilenet_v2", "bert")
+COMPILERS = ("max-autotune", "kte")
 TOKENS = 128
 
 
@@ -64,47 +69,53 @@ def in_format(model: torch.nn.Module, x: torch.Tensor, layout: Any) -> tuple[tor
 
 
 @torch.no_grad()
-def compare(name: str, arguments: argparse.Namespace) -> dict[str, Any]:
+def compare(name: str, compiler: str, arguments: argparse.Namespace) -> dict[str, Any]:
     built = build(name, arguments.batch, arguments.device, getattr(torch, arguments.dtype))
     forms = [in_format(*built, layout) for layout in (torch.contiguous_format, torch.channels_last)]
-    eager = [kte.measure(model, (x,)) for model, x in forms]
-    best = min(range(2), key=lambda number: eager[number].time)
-    (model, x), sides, found = forms[best], {"eager": eager[best]}, {}
-    options = {"time_limit": arguments.time_limit}
-    compilers = {
-        "max-autotune": {"mode": "max-autotune-no-cudagraphs"},
-        "kte": {"backend": kte.backend, "options": options},
-    }
-    for side, how in compilers.items():
-        torch.compiler.reset()
-        start, compiled = time.perf_counter(), torch.compile(model, **how)
-        error = (compiled(x).float() - model(x).float()).norm() / model(x).float().norm()
-        found[side] = {"first_call_s": time.perf_counter() - start, "error": error.item()}
-        sides[side] = kte.measure(compiled, (x,))
-    measured = {
-        side: {"ms": m.time, "J": m.energy, "eager": m.eager, **found.get(side, {})} for side, m in sides.items()
-    }
-    return {"model": name, "batch": arguments.batch, "device": eager[0].device, **measured}
+    measured = [(kte.measure(model, (x,)), model, x) for model, x in forms]
+    eager, model, x = min(measured, key=lambda each: each[0].time)
+    ours = {"backend": kte.backend, "options": {"time_limit": arguments.time_limit}}
+    torch.compiler.reset()
+    start = time.perf_counter()
+    compiled = torch.compile(model, **ours if compiler == "kte" else {"mode": "max-autotune-no-cudagraphs"})
+    error = ((compiled(x).float() - model(x).float()).norm() / model(x).float().norm()).item()
+    found = {"device": eager.device, "first_call_s": time.perf_counter() - start, "error": error}
+    sides = {"eager": eager, "compiled": kte.measure(compiled, (x,))}
+    return found | {side: {"ms": m.time, "J": m.energy, "without_graph": m.eager} for side, m in sides.items()}
+
+
+def summarise(folder: Path, batch: int) -> None:
+    gains: dict[str, list[float]] = {}
+    for name in MODELS:
+        paths = [folder / f"{name}-{batch}-{compiler}.json" for compiler in COMPILERS]
+        if not all(path.exists() for path in paths):
+            continue
+        peer, ours = (json.loads(path.read_text()) for path in paths)
+        for side, other in (("eager", ours["eager"]), ("max-autotune", peer["compiled"])):
+            for unit in (unit for unit in ("ms", "J") if other[unit]):
+                own, what = ours["compiled"][unit], "speed" if unit == "ms" else "work per joule"
+                gains.setdefault(f"the {what} of {side}", []).append(other[unit] / own)
+                print(f"{name}: {own:.4g} {unit}, and {side} {other[unit]:.4g}, which is {other[unit] / own:.2f} times")
+    for what, ratios in gains.items():
+        print(f"{statistics.geometric_mean(ratios):.2f} times {what}, over {len(ratios)} models")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("-o", "--output", type=Path, required=True, help="a folder for the results")
     parser.add_argument("--model", choices=MODELS, action="append", help="default: all four")
+    parser.add_argument("--compiler", choices=COMPILERS, action="append", help="default: both")
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--time-limit", type=float, default=180, help="seconds of tuning for each model")
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--dtype", default="float16")
     arguments = parser.parse_args()
     torch.backends.cudnn.benchmark = True
-    results = []
     with torch._inductor.config.patch(freezing=True):
-        for name in arguments.model or MODELS:
-            results.append(compare(name, arguments))
-            print(json.dumps(results[-1]), flush=True)
-    for peer, unit in (("eager", "ms"), ("eager", "J"), ("max-autotune", "ms")):
-        if all(each[side][unit] for each in results for side in (peer, "kte")):
-            gain = statistics.geometric_mean(each[peer][unit] / each["kte"][unit] for each in results)
-            print(f"{gain:.2f} times the {'speed' if unit == 'ms' else 'work per joule'} of {peer}")
+        for name, compiler in itertools.product(arguments.model or MODELS, arguments.compiler or COMPILERS):
+            print(result := json.dumps(compare(name, compiler, arguments)), flush=True)
+            write_text(arguments.output / f"{name}-{arguments.batch}-{compiler}.json", result)
+    summarise(arguments.output, arguments.batch)
 
 
 if __name__ == "__main__":

@@ -68,7 +68,7 @@ ON_A_GPU = {
     "many-calls": "benchmarks/many_calls.py",
     "load": "benchmarks/load_call.py",
     **{
-        f"{model}-{batch}": f"benchmarks/networks.py --model {model} --batch {batch}"
+        f"{model}-{batch}": f"benchmarks/networks.py -o {{out}}/networks --model {model} --batch {batch}"
         for batch in (1, 32)
         for model in ("resnet18", "resnet50", "mobilenet_v2", "bert")
     },
