@@ -12,6 +12,7 @@ import copy
 import itertools
 import json
 import statistics
+import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,7 @@ class First(torch.nn.Module):
 
 def build(name: str, batch: int, device: str, dtype: torch.dtype) -> tuple[torch.nn.Module, torch.Tensor]:
     """The model and an input. Batch norms get the statistics of one random batch, which keeps float16 in range."""
+    sys.modules.setdefault("kernels", None)  # or transformers takes the script beside this one for that package
     import transformers as hf
 
     torch.manual_seed(0)
