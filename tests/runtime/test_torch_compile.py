@@ -116,6 +116,19 @@ def test_the_rewritten_graph_computes_the_same_in_the_same_layout(name):
         torch.testing.assert_close(ours(*inputs), model(x), check_stride=True)
 
 
+@torch.no_grad()
+def test_pooling_in_channels_last_is_not_taken_for_a_change_of_state():
+    model = nn.Sequential(nn.Conv2d(3, 4, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    x = torch.randn(IMAGE).to(memory_format=torch.channels_last)
+
+    def backend(graph, inputs):
+        traced = tracing.inference_graph(graph, inputs)
+        (site,), _ = find_sites(traced.graph, (False, False))
+        return rewriting.rewritten(traced, inputs, [(site, Evaluated(site.task))])
+
+    torch.testing.assert_close(torch.compile(model, backend=backend)(x), model(x))
+
+
 @pytest.mark.parametrize(
     ("flags", "dtypes"), [((False, True), ["tf32", "float32"]), ((True, False), ["float32", "tf32"])]
 )

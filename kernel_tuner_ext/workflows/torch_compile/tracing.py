@@ -33,9 +33,11 @@ def inference_graph(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> torch
     _require_static_inference(graph, inputs)
     try:
         traced = trace(torch.func.functionalize(graph), inputs)
+        if any(each.target._schema.is_mutable for each in _operators(traced)):  # pooling restrides its own result
+            traced = trace(torch.func.functionalize(traced), inputs)
     except Exception as error:  # whatever an operator of the user's raises
         raise InputError(f"it cannot be traced ({str(error).strip().partition(chr(10))[0]})") from None
-    for node in (each for each in traced.graph.nodes if isinstance(each.target, torch._ops.OpOverload)):
+    for node in _operators(traced):
         given = arguments_of(node)
         if given.get("training") or (
             torch.Tag.nondeterministic_seeded in node.target.tags and given.get("dropout_p", 1)
@@ -46,6 +48,10 @@ def inference_graph(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> torch
         if "c10d" in node.target.namespace:
             raise InputError("it communicates with other processes")
     return traced
+
+
+def _operators(graph: torch.fx.GraphModule) -> list[torch.fx.Node]:
+    return [each for each in graph.graph.nodes if isinstance(each.target, torch._ops.OpOverload)]
 
 
 def _require_static_inference(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> None:
