@@ -18,9 +18,10 @@ ALIGNMENT_BYTES = 32
 
 
 class Library(ABC):
-    """`kind` is the class of its arrays."""
+    """`kind` is the class of its arrays. `repeats_calls` says that `RepeatedCall` takes them."""
 
     kind: type
+    repeats_calls = False
 
     def dtype(self, name: str) -> Any:
         return dtype_named(name)
@@ -93,6 +94,8 @@ class _CuPy(Library):
 
 
 class _PyTorch(Library):
+    repeats_calls = True
+
     def __init__(self) -> None:
         self._torch = sys.modules["torch"]
         self.kind = self._torch.Tensor

@@ -102,35 +102,44 @@ class _Launches(Runnable):
     ) -> None:
         self._context, self._current, self._lock = context, c_void_p(), threading.Lock()
         self._slots, self._library = (c_uint64 * count)(), driver.library()
-        self._launches = []
+        self._to_current, self._addresses, self._launches = byref(self._current), [-1] * count, []
+        self._maps: list[list[tuple[Any, int, Any]]] = [[] for _ in range(count)]
         for function, launch in zip(functions, launches, strict=True):
             own = range(count) if launch.arguments is None else launch.arguments
             slots = (ctypes.addressof(self._slots) + 8 * position for position in own)
             parameters = (c_void_p * (len(own) + len(launch.tensor_maps)))(*slots)
-            maps = [
-                (place, own[each.argument], functools.lru_cache(_KEPT_MAPS)(functools.partial(_encoded, each)))
-                for place, each in enumerate(launch.tensor_maps, len(own))
-            ]
+            for place, each in enumerate(launch.tensor_maps, len(own)):
+                encoded = functools.lru_cache(_KEPT_MAPS)(functools.partial(_encoded, each))
+                self._maps[own[each.argument]].append((parameters, place, encoded))
             config = driver.LaunchConfig.of(function.value, launch)
-            self._launches.append((config, byref(config), function, parameters, maps))
+            self._launches.append((config, byref(config), function, parameters))
 
     def __call__(self, arguments: Arguments, stream: Stream) -> None:
         library = self._library
         with self._lock:
-            self._slots[:] = [x if type(x) is int else int.from_bytes(x.tobytes(), "little") for x in arguments]
-            library.cuCtxGetCurrent(byref(self._current))
+            library.cuCtxGetCurrent(self._to_current)
             if is_other := self._current.value != self._context.value:  # another GPU's, or none in a new thread
                 driver.call("cuCtxPushCurrent_v2", self._context)
             try:
-                for config, pointer, function, parameters, maps in self._launches:
-                    for place, position, encoded in maps:
-                        parameters[place] = encoded(arguments[position])[0]
+                self._fill(arguments)
+                for config, pointer, function, parameters in self._launches:
                     config.stream = stream
                     if status := library.cuLaunchKernelEx(pointer, function, parameters, None):
                         raise DeviceError(f"The kernel cannot be launched: {driver.error_name(status)}.")
             finally:
                 if is_other:
                     _get(c_void_p, "cuCtxPopCurrent_v2")
+
+    def _fill(self, arguments: Arguments) -> None:
+        """Weights stay where they are, so only an address that has changed is written."""
+        for position, value in enumerate(arguments):
+            if value.__class__ is not int:
+                self._slots[position] = int.from_bytes(value.tobytes(), "little")
+            elif value != self._addresses[position]:
+                self._addresses[position] = -1  # in case this is interrupted
+                for parameters, place, encoded in self._maps[position]:
+                    parameters[place] = encoded(value)[0]
+                self._slots[position] = self._addresses[position] = value
 
 
 def _encoded(tensor_map: Any, address: int) -> tuple[int, np.ndarray]:

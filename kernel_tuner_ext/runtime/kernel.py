@@ -4,7 +4,7 @@ import functools
 import importlib
 import itertools
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,6 +58,7 @@ class LoadedKernel:
         self._results = [n for n, each in enumerate(self.arguments) if each.role in ("output", "inout")]
         self._dtypes = functools.cache(self._dtypes_in)
         self._runnable = functools.cache(self._build)
+        self._repeated: Callable[[Sequence[Any]], Any] = lambda given: None
 
     def __repr__(self) -> str:
         return f"<{self.name} of ({', '.join(map(str, self.arguments))}), {self.row['time']:.4g} ms>"
@@ -66,6 +67,9 @@ class LoadedKernel:
         return LoadedKernel, (self.name, self.kernel, self._recipe, self.row)
 
     def __call__(self, *given: Any) -> Any:
+        return allocated[0] if (allocated := self._repeated(given)) else self._call(given)
+
+    def _call(self, given: Sequence[Any]) -> Any:
         if (form := self._forms.get(len(given))) is None:
             takes = " or ".join(f"({', '.join(self.arguments[n].name for n in x)})" for x in self._forms.values())
             raise InputError(f"{self.name} takes {takes}, and got {len(given)} arguments.")
@@ -95,7 +99,17 @@ class LoadedKernel:
             arrays[len(values)] = workspace = library.allocate(first, (size,), dtypes[-1])
             values.append(library.address(workspace))
         self._runnable(device)(values, library.stream(device))
+        if library.repeats_calls and not writes and self._is_repeatable(given, form, arrays):
+            from kernel_tuner_ext.runtime.repeated import RepeatedCall
+
+            inputs, allocated = ({n: x for n, x in arrays.items() if (n in form) == each} for each in (True, False))
+            self._repeated = RepeatedCall(self._runnable(device), values, inputs, allocated, self._alignment)
         return self._returned(arrays)
+
+    def _is_repeatable(self, given: Sequence[Any], form: Sequence[int], arrays: Mapping[int, Any]) -> bool:
+        """Whether it took only arrays, copied none of them, and has one output, which need not be filled."""
+        is_plain = [each.value is None for _, each in self._outputs] == [True]
+        return is_plain and all(arrays.get(position) is value for position, value in zip(form, given, strict=True))
 
     def _returned(self, arrays: Mapping[int, Any]) -> Any:
         results = self._results

@@ -71,6 +71,25 @@ def test_tensors_give_a_tensor(matmul):
             matmul(a.to("meta"), b)
 
 
+def test_a_repeated_call_skips_the_checks_only_for_tensors_that_would_pass_them(caches, monkeypatch):
+    torch = pytest.importorskip("torch")
+    matmul, a, b = kte.load(caches[0]), torch.tensor(A), torch.nn.Parameter(torch.tensor(B))
+    shifted = torch.zeros(A.size + 1)[1:].view_as(a).copy_(-a)
+    with torch.no_grad():
+        first = matmul(a, b)
+        with monkeypatch.context() as patch:
+            patch.setattr(matmul, "_call", None)
+            torch.testing.assert_close([matmul(2 * a, b), first], [2 * a @ b, a @ b])
+        for other in (a.T.contiguous().T, a._neg_view(), shifted, a[:1].expand_as(a)):
+            torch.testing.assert_close(matmul(other, b), other @ b)
+        for other in (a.double(), a[:4], a.T, A, None):
+            with pytest.raises(InputError):
+                matmul(other, b)
+        assert matmul(a, b, first) is first
+    with pytest.raises(InputError, match="no_grad"):
+        matmul(a, b)
+
+
 @pytest.mark.parametrize(
     ("given", "message"),
     [
