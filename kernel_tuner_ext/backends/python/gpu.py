@@ -28,8 +28,11 @@ _Result = TypeVar("_Result")
 _COMPARED_ELEMENTS = 1 << 25
 """So many are compared at a time, which bounds the temporary arrays."""
 
-_BUSY_S = 1e-4
-"""Waiting for an idle GPU takes a few µs. A longer wait after a capture shows work that has escaped it."""
+_BUSY_S, _TIMES_IDLE = 1e-4, 3
+"""Work has escaped a capture if the wait after it takes this long, on top of so many waits for an idle GPU."""
+
+_CAPTURES = 5
+"""Such work shows after every capture, and a host that is held up only after some."""
 
 _PLACEMENT_BYTES = 4096
 """PyTorch and CuPy fill about this much with one block, or with a few."""
@@ -131,7 +134,7 @@ class GpuBackend(PythonBackend, ABC):
             nodes[0] = driver.captured_nodes(own)
             outside.update(stream for stream in streams if not driver.is_captured(stream))
 
-        for _ in range(2):  # one long wait may be the host's
+        for _ in range(_CAPTURES):
             self.synchronize()
             try:
                 self.as_caller(lambda: self.capture(queue))
@@ -139,11 +142,16 @@ class GpuBackend(PythonBackend, ABC):
                 self.synchronize()
                 return 0, f"it cannot be captured in a CUDA graph ({_first_line(error)})"
             self.elapsed_ms(self.mark(), self.mark())  # waits for what the library itself queues for a capture
-            start = time.perf_counter()
-            self.synchronize()
-            if not outside and time.perf_counter() - start < _BUSY_S:
+            if outside:
+                break
+            if self._wait_s() < _BUSY_S + _TIMES_IDLE * self._wait_s():
                 return nodes[0], None if nodes[0] else IDLE_REASON
         return 0, "it queues work on a stream that does not wait for the current one"
+
+    def _wait_s(self) -> float:
+        start = time.perf_counter()
+        self.synchronize()
+        return time.perf_counter() - start
 
     def upload(self, arguments: Sequence[Any]) -> list[Any]:
         return [np.array(bytes_of(x)) if isinstance(x, OnHost) else self.adopt(bytes_of(x)) for x in arguments]
