@@ -3,7 +3,7 @@
     python benchmarks/networks.py -o DIR --batch 1 --model resnet18
 
 Every side is replayed as a CUDA graph by `kte.measure`. Eager counts in the better of its two memory formats, and both
-compilers get that format and frozen weights. The models are those of `transformers`, with random weights.
+compilers get channels last and frozen weights. The models are those of `transformers`, with random weights.
 The table at the end has all results that the folder holds for the batch size.
 """
 
@@ -11,6 +11,7 @@ import argparse
 import copy
 import itertools
 import json
+import os
 import statistics
 import sys
 import time
@@ -39,6 +40,13 @@ class First(torch.nn.Module):
         return self.model(x)[0]
 
 
+class Unmasked(First):
+    """BERT's last hidden state. When traced, its `forward` makes a mask that rules out the fused attention kernels."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.model.encoder(self.model.embeddings(x))[0]
+
+
 def build(name: str, batch: int, device: str, dtype: torch.dtype) -> tuple[torch.nn.Module, torch.Tensor]:
     """The model and an input. Batch norms get the statistics of one random batch, which keeps float16 in range."""
     sys.modules.setdefault("kernels", None)  # or transformers takes the script beside this one for that package
@@ -46,9 +54,8 @@ def build(name: str, batch: int, device: str, dtype: torch.dtype) -> tuple[torch
 
     torch.manual_seed(0)
     if name == "bert":
-        return First(hf.BertModel(hf.BertConfig())).eval().to(device, dtype), torch.randint(
-            1000, (batch, TOKENS), device=device
-        )
+        tokens = torch.randint(1000, (batch, TOKENS), device=device)
+        return Unmasked(hf.BertModel(hf.BertConfig())).eval().to(device, dtype), tokens
     if name == "mobilenet_v2":
         model = hf.MobileNetV2ForImageClassification(hf.MobileNetV2Config(tf_padding=False, num_labels=1000))
     else:
@@ -57,33 +64,33 @@ def build(name: str, batch: int, device: str, dtype: torch.dtype) -> tuple[torch
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1.0
-    with torch.no_grad():
+    with torch.no_grad(), torch.backends.cudnn.flags(enabled=False):  # which would search for its algorithms
         model.to(device).train()(torch.randn(4, 3, 224, 224, device=device))
     return First(model).eval().to(dtype), torch.randn(batch, 3, 224, 224, device=device, dtype=dtype)
 
 
-def in_format(model: torch.nn.Module, x: torch.Tensor, layout: Any) -> tuple[torch.nn.Module, torch.Tensor]:
-    return (
-        (copy.deepcopy(model).to(memory_format=layout), x.contiguous(memory_format=layout))
-        if x.ndim == 4
-        else (model, x)
-    )
+def in_channels_last(model: torch.nn.Module, x: torch.Tensor) -> tuple[torch.nn.Module, torch.Tensor]:
+    layout = torch.channels_last
+    return (copy.deepcopy(model).to(memory_format=layout), x.to(memory_format=layout)) if x.ndim == 4 else (model, x)
 
 
 @torch.no_grad()
 def compare(name: str, compiler: str, arguments: argparse.Namespace) -> dict[str, Any]:
     built = build(name, arguments.batch, arguments.device, getattr(torch, arguments.dtype))
-    forms = [in_format(*built, layout) for layout in (torch.contiguous_format, torch.channels_last)]
-    measured = [(kte.measure(model, (x,)), model, x) for model, x in forms]
-    eager, model, x = min(measured, key=lambda each: each[0].time)
-    ours = {"backend": kte.backend, "options": {"time_limit": arguments.time_limit}}
+    model, x = in_channels_last(*built)
+    sides, how = {}, {"mode": "max-autotune-no-cudagraphs"}
+    if compiler == "kte":
+        forms = [(model, x), built] if x.ndim == 4 else [built]
+        sides["eager"] = min((kte.measure(each, (given,)) for each, given in forms), key=lambda each: each.time)
+        how = {"backend": kte.backend, "options": {"time_limit": arguments.time_limit}}
     torch.compiler.reset()
-    start = time.perf_counter()
-    compiled = torch.compile(model, **ours if compiler == "kte" else {"mode": "max-autotune-no-cudagraphs"})
+    start, compiled = time.perf_counter(), torch.compile(model, **how)
     error = ((compiled(x).float() - model(x).float()).norm() / model(x).float().norm()).item()
-    found = {"device": eager.device, "first_call_s": time.perf_counter() - start, "error": error}
-    sides = {"eager": eager, "compiled": kte.measure(compiled, (x,))}
-    return found | {side: {"ms": m.time, "J": m.energy, "without_graph": m.eager} for side, m in sides.items()}
+    found = {"first_call_s": time.perf_counter() - start, "error": error}
+    sides["compiled"] = kte.measure(compiled, (x,))
+    if reason := next((each.eager for each in sides.values() if each.eager and x.is_cuda), None):
+        raise SystemExit(f"{name} was not replayed as a graph, as {reason}.")
+    return found | {side: {"ms": each.time, "J": each.energy, "device": each.device} for side, each in sides.items()}
 
 
 def summarise(folder: Path, batch: int) -> None:
@@ -113,6 +120,8 @@ def main() -> None:
     parser.add_argument("--dtype", default="float16")
     arguments = parser.parse_args()
     torch.backends.cudnn.benchmark = True
+    if (ptxas := Path(torch.__file__).with_name("bin") / "ptxas").exists():  # or each kernel is compiled twice
+        os.environ.setdefault("TRITON_PTXAS_PATH", str(ptxas))
     with torch._inductor.config.patch(freezing=True):
         for name, compiler in itertools.product(arguments.model or MODELS, arguments.compiler or COMPILERS):
             print(result := json.dumps(compare(name, compiler, arguments)), flush=True)
