@@ -80,7 +80,8 @@ class Evaluator(contextlib.ExitStack):
         self._memory_bytes = 1e9 * options.memory if options.memory else free_host_bytes() / 2
         has_gpu = options.device != "cpu" and bool(cuda_pci_addresses())
         path = os.pathsep.join([os.environ.get("PATH", os.defpath), sysconfig.get_path("scripts")])  # it has ninja
-        self._forks = ForkServer(_PRELOADED, _CACHES | {"PATH": path} | ({} if has_gpu else {"TRITON_INTERPRET": "1"}))
+        variables = _CACHES | {"PATH": path} | ({} if has_gpu else {"TRITON_INTERPRET": "1"})
+        self._forks = ForkServer([*_PRELOADED, *[f"{__package__}.warm_triton"] * has_gpu], variables)
         with contextlib.ExitStack() as exits:
             exits.callback(self._forks.close)
             self._devices = self._find_devices()
