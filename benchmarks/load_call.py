@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -29,6 +30,17 @@ print(time.perf_counter() - start)
 """
 
 
+def call_us(function: Callable[..., torch.Tensor], a: torch.Tensor) -> float:
+    runs = []
+    for _ in range(50):
+        function(a, a).cpu()
+        start = time.perf_counter()
+        for _ in range(200):
+            function(a, a)
+        runs.append((time.perf_counter() - start) / 200)
+    return 1e6 * statistics.median(runs)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--backend", choices=("cupy", "opencl"), default="cupy")
@@ -40,16 +52,11 @@ def main() -> None:
         subprocess.run(
             [sys.executable, "-m", "kernel_tuner_ext", *tune, "--objective", "time", "--no-baseline"], check=True
         )
-        kernel, a, runs = kte.load(cache), torch.ones(128, 128, dtype=torch.float16, device=device), []
-        for _ in range(50):
-            kernel(a, a).cpu()
-            start = time.perf_counter()
-            for _ in range(200):
-                kernel(a, a)
-            runs.append((time.perf_counter() - start) / 200)
+        a = torch.ones(128, 128, dtype=torch.float16, device=device)
+        own_us, pytorch_us = call_us(kte.load(cache), a), call_us(torch.mm, a)
         command = [sys.executable, "-c", SECOND_PROCESS, cache, device]
         ready_s = statistics.median(float(subprocess.check_output(command)) for _ in range(3))
-    print(f"A call takes {1e6 * statistics.median(runs):.1f} µs, and a second process is ready in {ready_s:.2f} s.")
+    print(f"A call takes {own_us:.1f} µs, and torch.mm {pytorch_us:.1f}. A second process is ready in {ready_s:.2f} s.")
 
 
 if __name__ == "__main__":

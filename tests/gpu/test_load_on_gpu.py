@@ -35,8 +35,9 @@ def test_every_row_is_right_on_tensors_of_any_layout(cache, factors):
     (a, b), rows = factors, read_document(cache).rows.values()
     shifted = torch.empty(a.numel() + 1, dtype=a.dtype, device="cuda")[1:].view_as(a).copy_(a)
     for number in (number for number, row in enumerate(rows) if "time" in row):
-        for given in (a, a.T.contiguous().T, shifted):
-            assert torch.equal(kte.load(cache, number)(given, b), (a.float() @ b.float()).half())
+        kernel = kte.load(cache, number)
+        for given in (a, -a, a.T.contiguous().T, shifted, a):
+            assert torch.equal(kernel(given, b), (given.float() @ b.float()).half())
 
 
 def test_cupy_and_numpy_get_their_own_kind(cache, factors):
