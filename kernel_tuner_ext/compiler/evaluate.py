@@ -91,6 +91,8 @@ def _sum(workload: Workload, views: list[np.ndarray], output: np.ndarray) -> Non
     looped, use_blas = _window_axes(workload), uses_blas(workload)
     if not use_blas and math.prod(axis.extent for axis in looped) > _MOST_LOOPED:
         looped = []
+    while use_blas and looped and max(_elements(read, looped[:-1]) for read in reads) <= output.size:
+        looped.pop()  # with few channels, a larger copy is cheaper than more passes over the output
     for position in itertools.product(*(range(axis.extent) for axis in looped)):
         fixed = dict(zip(looped, position, strict=True))
         operands: list = []
@@ -99,6 +101,10 @@ def _sum(workload: Workload, views: list[np.ndarray], output: np.ndarray) -> Non
             operands += [part.astype(float) if use_blas else part, [labels[a] for a in read.axes if a not in fixed]]
         summed = np.einsum(*operands, [labels[axis] for axis in read_axes], dtype=float, optimize=use_blas)
         output += _broadcast(summed, read_axes, workload.axes)
+
+
+def _elements(read: Read, fixed: Sequence[Axis]) -> int:
+    return math.prod(axis.extent for axis in read.axes if axis not in fixed)
 
 
 def without_divisions(workload: Workload) -> Workload:

@@ -116,16 +116,21 @@ def require_room(workload: Workload) -> None:
     """Refuse a workload whose data would not fit the host's memory, or whose answer would take too long."""
     shapes = ", ".join("x".join(map(str, tensor.shape)) for tensor in workload.inputs)
     purpose, remedy = f"Checking {workload.name}({shapes})", "Tune a smaller workload, such as one batch."
+    require_host_memory(needed_bytes(workload), purpose, remedy)
+    terms, most = workload.output.size * workload.terms_per_output, MAX_TERMS[uses_blas(workload)]
+    if terms > most:
+        raise InputError(f"{purpose} takes {terms:.2g} terms, over the limit of {most:.2g}. {remedy}")
+
+
+def needed_bytes(workload: Workload) -> int:
+    """Of the host's memory, while `random_data` runs."""
     sets = 1 + (smallest_input(workload) is None) + needs_both_signs(workload)
     sets = _peak_counts(workload)[0] if workload.reduction == "max" else sets
     answer, copies = 8 * workload.output.size, 0
     for read in workload.reads:  # padded, and then in float64 and transposed for BLAS
         spans = (max(n, i.highest + 1) - min(0, i.offset) for i, n in zip(read.indices, read.tensor.shape, strict=True))
         copies += 4 * math.prod(spans) * read.is_padded + 16 * read.tensor.size * bool(workload.reduce_axes)
-    require_host_memory(sets * (workload.tensor_bytes + answer) + answer + copies, purpose, remedy)
-    terms, most = workload.output.size * workload.terms_per_output, MAX_TERMS[uses_blas(workload)]
-    if terms > most:
-        raise InputError(f"{purpose} takes {terms:.2g} terms, over the limit of {most:.2g}. {remedy}")
+    return sets * (workload.tensor_bytes + answer) + answer + copies
 
 
 def _peak_counts(workload: Workload) -> tuple[int, int]:

@@ -14,7 +14,7 @@ from support import run_script, stand_in, wait_until
 from kernel_tuner_ext.analysis import read_network
 from kernel_tuner_ext.sketches import Sketch
 from kernel_tuner_ext.sketches.network import Layer, Network
-from kernel_tuner_ext.workflows.network import TunedLayer, job, network_front, transfer, tune_network
+from kernel_tuner_ext.workflows.network import TunedLayer, job, layer_data, network_front, transfer, tune_network
 from kernel_tuner_ext.workflows.tune_sketches import SketchTuner, TuneOptions
 
 KEYS = ["time", "nvml_energy"]
@@ -82,6 +82,7 @@ def test_time_goes_where_the_cost_is_and_results_go_to_the_nearest_layer(tmp_pat
         network,
         tmp_path,
         Pretended(SimpleNamespace(clock=CLOCK, compilers=None), TuneOptions(), None, [SimpleNamespace(key="time")], {}),
+        layer_data.LayerData([]),
     )
     work.survey(CLOCK.now_s() + 1)
     work.search(CLOCK.now_s() + 80)
@@ -167,5 +168,18 @@ def test_the_next_layers_kernels_are_compiled_during_a_turn(tmp_path):
         precompile=lambda x: compiled.append(x.digest),
     )
     tuner = Pretended(pool, TuneOptions(), None, [SimpleNamespace(key="time")], {})
-    job._Job(Network([layer("matmul:8,8,8"), layer("matmul:8,8,16")]), tmp_path, tuner).search(CLOCK.now_s() + 10)
+    network = Network([layer("matmul:8,8,8"), layer("matmul:8,8,16")])
+    job._Job(network, tmp_path, tuner, layer_data.LayerData([])).search(CLOCK.now_s() + 10)
     assert list(map(len, seen)) == [0, 2]
+
+
+def test_data_is_made_ahead_and_once_for_the_layers_that_fit(monkeypatch):
+    large, first, second = sketches = [Sketch.from_workload(f"relu:{size}") for size in (4096, 64, 128)]
+    made, sizes = [], [layer_data.needed_bytes(each.workload) for each in sketches]
+    monkeypatch.setattr(layer_data, "free_host_bytes", lambda: sizes[0] + 4 * (sizes[1] + sizes[2]))
+    monkeypatch.setattr(layer_data, "random_data", lambda workload: made.append(workload) or workload.output.size)
+    data = layer_data.LayerData([each.workload for each in sketches])
+    data.make_ahead()
+    wait_until(lambda: len(made) == 2)
+    assert [data.given_to(x.problem(), x.workload).data() for x in (first, second, first)] == [64, 128, 64]
+    assert data.given_to(problem := large.problem(), large.workload) is problem and len(made) == 2

@@ -3,6 +3,7 @@
 survey ─► two rounds, shared out by cost ─► the same settings for all ─► confirmation
 """
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -20,10 +21,11 @@ from kernel_tuner_ext.core.strategy import Runner, Strategy, TuningOptions
 from kernel_tuner_ext.errors import InputError
 from kernel_tuner_ext.files import PathLike
 from kernel_tuner_ext.search import make_strategy, strategies_taking
-from kernel_tuner_ext.sketches.network import Network
+from kernel_tuner_ext.sketches.network import Layer, Network
 from kernel_tuner_ext.tuning import Confirmation, Listener
 from kernel_tuner_ext.workflows.network import transfer
 from kernel_tuner_ext.workflows.network.front import TunedLayer, settings_of, spread, write_layers
+from kernel_tuner_ext.workflows.network.layer_data import LayerData
 from kernel_tuner_ext.workflows.tune_sketches import (
     SketchTuner,
     TuneOptions,
@@ -83,9 +85,13 @@ def tune_network(
     refuse_oversized([layer.sketch for layer in network.layers], options)
     limit_s = options.time_limit_s or (math.inf if options.budget else DEFAULT_TIME_LIMIT_S)
     began = time.monotonic()
-    with open_tuner(options, listener or Listener()) as tuner:
+    heaviest_first = [each.sketch.workload for each in sorted(network.layers, key=_work, reverse=True)]
+    data = LayerData([] if options.parallel else heaviest_first)  # a cluster's nodes make their own
+    with contextlib.closing(data), open_tuner(options, listener or Listener()) as tuner:
+        if not tuner.devices.info.device.is_cpu:  # whose measurements that would disturb
+            data.make_ahead()
         clock, limit_s = tuner.devices.clock, limit_s - (time.monotonic() - began)
-        start, job = clock.now_s(), _Job(network, Path(cache), tuner)
+        start, job = clock.now_s(), _Job(network, Path(cache), tuner, data)
         confirms = options.confirm and energy_key(tuner.devices.info.units) is not None
         search_end = start + limit_s * (1 - _CONFIRMATION_SHARE * confirms)
         job.survey(start + _SURVEY_SHARE * limit_s)
@@ -105,6 +111,10 @@ def _strategy(options: TuneOptions, learnt: Sequence[Any] = ()) -> Strategy:
     return make_strategy(options.strategy, seed=options.seed, priors=priors, within=options.within)
 
 
+def _work(layer: Layer) -> int:
+    return layer.count * layer.sketch.workload.flops
+
+
 def _remembering(problem: Problem) -> Problem:
     """Each turn resumes the layer's cache, which asks for its rows' kernels again."""
     generate = functools.lru_cache(_REMEMBERED_KERNELS)(lambda items: problem.candidate(dict(items)))
@@ -122,12 +132,12 @@ class _Listed:
 
 
 class _Job:
-    def __init__(self, network: Network, folder: Path, tuner: SketchTuner) -> None:
-        self._tuner, self._budget, self._clock = tuner, tuner.options.budget, tuner.devices.clock
+    def __init__(self, network: Network, folder: Path, tuner: SketchTuner, data: LayerData) -> None:
+        self._tuner, self._budget, self._clock, self._data = tuner, tuner.options.budget, tuner.devices.clock, data
         keys = [objective.key for objective in tuner.objectives]
         self.layers = [TunedLayer(each, folder / f"{each.sketch.task.slug}.json", keys) for each in network.layers]
         self._problems = {each.cache: _remembering(tuner.problem(each.layer.sketch)) for each in self.layers}
-        self._by_work = sorted(self.layers, key=lambda each: -each.layer.count * each.layer.sketch.workload.flops)
+        self._by_work = sorted(self.layers, key=lambda each: -_work(each.layer))
         heaviest = self._by_work[0].cache
         self._settings = tuner.settings(self._problems[heaviest], heaviest)
 
@@ -212,5 +222,6 @@ class _Job:
         confirmation: Confirmation | None = None,
     ) -> None:
         search = self._tuner.search_config(strategy, budget, time_limit_s, confirmation, baseline=None)
+        problem = self._data.given_to(problem, layer.layer.sketch.workload)
         result = self._tuner.tune(layer.layer.title, problem, search, layer.cache)
         layer.rows, layer.header = list(result.rows.values()), result.header
