@@ -79,6 +79,11 @@ def test_the_load_runs_under_the_callers_modes_and_gives_an_energy(tmp_path):
     assert (result.core_freq, result.emulated) == (1980, True)
 
 
+def test_time_alone_leaves_the_sensor_out(tmp_path):
+    result = kte.measure(time.sleep, (0.002,), hardware=stand_in(tmp_path), sensor=False, seconds=0.05)
+    assert 2 <= result.time < 50 and (result.energy, result.energy_absent) == (None, "no sensor was asked for")
+
+
 def test_a_sweep_names_the_cheapest_setting_and_restores_the_device(tmp_path):
     hardware = stand_in(tmp_path)
     result = kte.measure(time.sleep, (0.002,), clocks=[1980, 990], hardware=hardware, seconds=0.1)

@@ -6,7 +6,7 @@ import itertools
 import math
 import statistics
 from collections.abc import Callable, Generator, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from kernel_tuner_ext import compat
 from kernel_tuner_ext.backends import Backend, Repeater, Timer
@@ -19,7 +19,7 @@ from kernel_tuner_ext.observers import ClockObserver, PowerObserver, SustainedOb
 from kernel_tuner_ext.observers.overhead import without_vague_energy
 from kernel_tuner_ext.observers.sustained import measure_sustained
 from kernel_tuner_ext.workflows.python.measurement import Measurement
-from kernel_tuner_ext.workflows.python.sensors import Sensor, as_observer, own_sensor
+from kernel_tuner_ext.workflows.python.sensors import NoSensor, Sensor, as_observer, own_sensor
 
 _WINDOW_S = 0.7
 """The averaged half of such a load begins after a GPU has adapted its voltage to it, which takes 0.3 s."""
@@ -35,7 +35,7 @@ def measure(
     *,
     l2: str = "warm",
     seconds: float = _WINDOW_S,
-    sensor: Sensor | None = None,
+    sensor: Sensor | Literal[False] | None = None,
     clocks: Sequence[float] = (),
     memory_clocks: Sequence[float] = (),
     power_limits: Sequence[float] = (),
@@ -49,7 +49,8 @@ def measure(
         kwargs: Its keyword arguments.
         l2: "cold" makes every call find nothing of its arrays in the device's last cache.
         seconds: The least time for which it is repeated under a sensor or as a CUDA graph.
-        sensor: "nvml", "tegra", "powersensor[:PORT]", or an energy observer. By default the device's own.
+        sensor: "nvml", "tegra", "powersensor[:PORT]", or an energy observer. By default the device's own. False
+            measures time alone, and so does not wait for a throttled clock to settle.
         clocks: Core clocks in MHz to measure it at as well, or [0] for all.
         memory_clocks: Likewise memory clocks.
         power_limits: Likewise power limits in W. All settings are restored afterwards.
@@ -70,7 +71,7 @@ def measure(
     if not 0 <= seconds <= 3600:
         raise InputError(f"seconds is {seconds}. Give a number from 0 to 3600.")
     hardware = hardware or Hardware()
-    named = sensor and as_observer(sensor, hardware)
+    named = NoSensor() if sensor is False else sensor and as_observer(sensor, hardware)
     with borrowing(function, args, kwargs or {}) as (data, runnable), contextlib.ExitStack() as exits:
         backend = data.backend
         meter = exits.enter_context(contextlib.closing(named or own_sensor(backend, hardware)))

@@ -1,6 +1,7 @@
 """From the names of sensors to energy observers."""
 
 from pathlib import Path
+from typing import Any
 
 from kernel_tuner_ext.backends.base import Backend
 from kernel_tuner_ext.devices import Hardware
@@ -14,6 +15,18 @@ from kernel_tuner_ext.workflows.opening import observer_named
 Sensor = str | PowerObserver
 
 _JETSON_FILE = Path("/dev/nvmap")
+
+
+class NoSensor(PowerObserver):
+    """For measuring time alone."""
+
+    prefix, unavailable = "none", "no sensor was asked for"
+
+    def open_sensor(self, dev: Any) -> dict[str, Any]:
+        return {}
+
+    def register_device(self, dev: Any) -> None:
+        """It gets no units, and so takes no part."""
 
 
 def as_observer(sensor: Sensor, hardware: Hardware) -> PowerObserver:

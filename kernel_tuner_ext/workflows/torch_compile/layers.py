@@ -51,13 +51,14 @@ def choose_layers(sites: Sequence[Site], network: Network, folder: Path, options
 
 
 def _compare(site: Site, cache: Path, device: Any, options: BackendOptions) -> tuple[float | None, float | None]:
-    generator = torch.Generator(device).manual_seed(0)
+    generator, objective = torch.Generator(device).manual_seed(0), options.objective
 
     def random(shape: Sequence[int], dtype: Any) -> torch.Tensor:
         return torch.randn(tuple(shape), dtype=dtype, device=device, generator=generator)
 
     def measured(function: Callable[..., Any], given: Sequence[Any]) -> float:
-        return cost(measure(function, given, seconds=_WINDOW_S[options.objective]), options.objective)
+        found = measure(function, given, seconds=_WINDOW_S[objective], sensor=None if objective == "energy" else False)
+        return cost(found, objective)
 
     kernel: Any = load(cache, options.pick)
     try:
