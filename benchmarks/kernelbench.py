@@ -110,30 +110,29 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("checkout", type=Path)
     parser.add_argument("kind", choices=("self", "cuda", "triton", "peer"))
-    parser.add_argument("--level", type=int, choices=(1, 2), help="only its problems")
     parser.add_argument("--every", type=int, default=1, metavar="N", help="only every Nth problem")
+    parser.add_argument("--first", type=int, default=1, metavar="I", help="begin with the Ith")
     parser.add_argument("--counters", action="store_true")
     parser.add_argument("-o", "--output", type=Path, default=Path("out/kernelbench"))
     arguments, pairs = parser.parse_args(), []
     (folder := (arguments.output / arguments.kind).absolute()).mkdir(parents=True, exist_ok=True)
-    for (level, number), how in list(PROBLEMS.items())[:: arguments.every]:
-        if arguments.level in (None, level):
-            (reference,) = arguments.checkout.absolute().glob(f"KernelBench/level{level}/{number}_*.py")
-            (path := folder / f"level{level}_{reference.name}").write_text(
-                reference.read_text() + "\n" + candidate(arguments.kind, *how)
-            )
-            pairs.append(Pair(path.name, reference, path))
+    for (level, number), how in list(PROBLEMS.items())[arguments.first - 1 :: arguments.every]:
+        (reference,) = arguments.checkout.absolute().glob(f"KernelBench/level{level}/{number}_*.py")
+        path = folder / f"level{level}_{reference.name}"
+        path.write_text(reference.read_text() + "\n" + candidate(arguments.kind, *how))
+        pairs.append(Pair(path.name, reference, path))
     start, fresh = time.perf_counter(), []
     if arguments.kind == "peer":
         for pair in pairs:
             run_peer(arguments.checkout, pair)
-        print(f"{len(pairs)} problems took {time.perf_counter() - start:.0f} s.")
+            print(f"{pair.name} is done after {time.perf_counter() - start:.0f} s.", flush=True)
         return
     results = evaluate_pairs(
         pairs, folder, EvalOptions(counters=arguments.counters), lambda pair, _: fresh.append(pair)
     )
     for name, each in results.items():
-        print(name, each.verdict, each.reason or f"{each.speedup:.3f}, {each.candidate.energy} J")
+        counted = (each.candidate.counters or {}).get("diagnosis", {}).get("bound") or each.candidate.counters_absent
+        print(name, each.verdict, each.reason or f"{each.speedup:.3f}, {each.candidate.energy} J", counted or "")
     close = sum(0.98 <= (each.speedup or 0) <= 1.02 for each in results.values())
     print(f"{len(fresh)} new results took {time.perf_counter() - start:.0f} s. {close} of {len(pairs)} are within 2%.")
 

@@ -4,7 +4,8 @@
 
 Every side is replayed as a CUDA graph by `kte.measure`. Eager counts in the better of its two memory formats, and both
 compilers get channels last and frozen weights. The models are those of `transformers`, with random weights.
-The table at the end has all results that the folder holds for the batch size.
+The table at the end has all results that the folder holds for the batch size. Its "Inductor" is the faster of
+`max-autotune` and the default mode.
 """
 
 import argparse
@@ -88,6 +89,8 @@ def compare(name: str, compiler: str, arguments: argparse.Namespace) -> dict[str
     error = ((compiled(x).float() - model(x).float()).norm() / model(x).float().norm()).item()
     found = {"first_call_s": time.perf_counter() - start, "error": error}
     sides["compiled"] = kte.measure(compiled, (x,))
+    if compiler == "kte":
+        sides["inductor"] = kte.backend.reports[-1].inductor
     if reason := next((each.eager for each in sides.values() if each.eager and x.is_cuda), None):
         raise SystemExit(f"{name} was not replayed as a graph, as {reason}.")
     return found | {side: {"ms": each.time, "J": each.energy, "device": each.device} for side, each in sides.items()}
@@ -100,7 +103,8 @@ def summarise(folder: Path, batch: int) -> None:
         if not all(path.exists() for path in paths):
             continue
         peer, ours = (json.loads(path.read_text()) for path in paths)
-        for side, other in (("eager", ours["eager"]), ("max-autotune", peer["compiled"])):
+        inductor = min(peer["compiled"], ours["inductor"], key=lambda each: each["ms"])
+        for side, other in (("eager", ours["eager"]), ("max-autotune", peer["compiled"]), ("Inductor", inductor)):
             for unit in (unit for unit in ("ms", "J") if other[unit]):
                 own, what = ours["compiled"][unit], "speed" if unit == "ms" else "work per joule"
                 gains.setdefault(f"the {what} of {side}", []).append(other[unit] / own)

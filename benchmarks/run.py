@@ -37,6 +37,7 @@ ALL_PEERS = (
     " pso mls greedy_mls ordered_greedy_mls greedy_ils random_sample minimize basinhopping bayes_opt"
 )
 KERNELS = "benchmarks/kernels.py --corpus {corpus} -o {out}/kernels"
+KERNELBENCH = "benchmarks/kernelbench.py -o {out} {corpus}/KernelBench"
 RACE = "benchmarks/front_race.py sketches/conv2d.json --warm-up --output {out}"
 LAYERS = " ".join(f"caches/conv2d_{size}_h100.json.gz" for size in (7, 17, 34, 68))
 WITH_ENERGY = " ".join(f"caches/conv2d_{size}_counters_h200.json.gz" for size in (14, 56, 272))
@@ -72,11 +73,8 @@ ON_A_GPU = {
         for batch in (1, 32)
         for model in ("resnet18", "resnet50", "mobilenet_v2", "bert")
     },
-    **{
-        f"eval-{kind}-{level}": f"benchmarks/kernelbench.py {{corpus}}/KernelBench {kind} --level {level} -o {{out}}"
-        for kind in ("self", "cuda", "triton", "peer")
-        for level in (1, 2)
-    },
+    **{f"eval-{kind}": f"{KERNELBENCH} {kind}" for kind in ("self", "cuda", "triton")},
+    **{f"eval-peer-{first}": f"{KERNELBENCH} peer --every 4 --first {first}" for first in range(1, 5)},
     "counters": "benchmarks/counters_speed.py sketches/conv2d.json --cache {out}/counters.json --count 240",
     "network": "benchmarks/network_cudnn.py --out {out}/network --time-limit 80",
     "race-stock": f"{RACE} --only stock",
