@@ -74,6 +74,14 @@ def test_cooperative_structure_on_opencl(case, seed):
     check(BlockReduceSchedule(workload, threads, int(rng.choice([0, 64]))), workload, reference)
 
 
+@pytest.mark.parametrize("kind", [ElementwiseSchedule, BlockReduceSchedule])
+def test_a_maximum_and_a_relu_pass_a_nan_on(kind):
+    workload = by_name("pool:max,1,1,2,8,2,2,2,0,relu")
+    (data,) = inputs_of(workload)
+    data[0, 0, 0, 0] = data[0, 0, 1, 5] = np.nan
+    assert np.isnan(run_opencl(kind(workload, 4, 0), [data])).ravel().tolist() == [True, False, True, False]
+
+
 def test_same_padding_puts_the_extra_row_on_top():
     workload = Sketch.from_workload("conv2d:1,6,7,2,3,4,2,2,SAME").workload
     inputs = inputs_of(workload)

@@ -77,13 +77,15 @@ _ACTIVATIONS = {
 
 
 def definitions(workload: Workload, language: Language) -> str:
-    """The functions that the workload's conversions and epilogue call. A source may hold this text more than once."""
+    """The functions that the workload's conversions, maximum and epilogue call. A source may hold this text more than once."""
     narrow = sorted({tensor.dtype for tensor in workload.inputs if tensor.itemsize == 2})
     texts = {dtype: _CONVERSIONS[language.name, dtype] for dtype in narrow}
     for name, formula in _ACTIVATIONS.items():
         if name in workload.activations:
             value = formula.format(f=language.float_suffix)
             texts[name] = f"{language.inline}float apply_{name}(float x) {{ return {value}; }}\n"
+    if workload.reduction == "max":  # it passes a NaN on too
+        texts["larger"] = f"{language.inline}float larger(float a, float b) {{ return b > a || b != b ? b : a; }}\n"
     return "".join(guarded(name, text) for name, text in texts.items())
 
 

@@ -39,7 +39,7 @@ class OutputStatements:
 
     def combine(self, value: str) -> str:
         if self.workload.reduction == "max":
-            return f"{self.acc} = {self.language.maximum}({self.acc}, {value});"
+            return f"{self.acc} = larger({self.acc}, {value});"
         return f"{self.acc} {'+=' if self.workload.reduce_axes else '='} {value};"
 
     def add_term(self, loaded: Mapping[Read, str] | None = None) -> Statement:

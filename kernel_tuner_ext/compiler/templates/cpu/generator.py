@@ -105,7 +105,7 @@ class _Generator:
             )
         target = self._target(stage)
         if workload.reduction == "max":
-            return f"{{ const float x = {value}; {target} = x > {target} ? x : {target}; }}"
+            return f"{target} = larger({target}, {value});"
         return f"{target} += {value};"
 
     def _product(self, stage: Stage) -> str:
