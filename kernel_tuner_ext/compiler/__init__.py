@@ -1,4 +1,4 @@
-"""A compiler from an operator's maths to CUDA and OpenCL kernels.
+"""A compiler from an operator's maths to CUDA, OpenCL and C kernels.
 
 A `Workload` (`ir`) states the maths; `ops` has the built-in ones. A `Template` (`templates`) is a family of kernels
 for it, and a `Schedule` is one member of that family. `WorkloadSpace` is the union of the templates that apply.

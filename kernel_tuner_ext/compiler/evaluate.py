@@ -1,13 +1,21 @@
 """A workload's output in float64, by NumPy."""
 
 import itertools
-import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from kernel_tuner_ext.compiler.ir import Axis, Constant, Expression, Index, Operation, Read, Workload
+from kernel_tuner_ext.compiler.ir import (
+    Axis,
+    Constant,
+    Expression,
+    Operation,
+    Read,
+    Workload,
+    extent,
+    without_divisions,
+)
 
 _FLOAT32 = np.finfo(np.float32)
 
@@ -89,9 +97,9 @@ def _sum(workload: Workload, views: list[np.ndarray], output: np.ndarray) -> Non
     read_axes = [axis for axis in workload.axes if any(axis in read.axes for read in reads)]
     # A matrix product is far faster through BLAS, which needs copies: of a sliding window, one position at a time.
     looped, use_blas = _window_axes(workload), uses_blas(workload)
-    if not use_blas and math.prod(axis.extent for axis in looped) > _MOST_LOOPED:
+    if not use_blas and extent(looped) > _MOST_LOOPED:
         looped = []
-    while use_blas and looped and max(_elements(read, looped[:-1]) for read in reads) <= output.size:
+    while use_blas and looped and max(extent({*read.axes} - {*looped[:-1]}) for read in reads) <= output.size:
         looped.pop()  # with few channels, a larger copy is cheaper than more passes over the output
     for position in itertools.product(*(range(axis.extent) for axis in looped)):
         fixed = dict(zip(looped, position, strict=True))
@@ -101,33 +109,6 @@ def _sum(workload: Workload, views: list[np.ndarray], output: np.ndarray) -> Non
             operands += [part.astype(float) if use_blas else part, [labels[a] for a in read.axes if a not in fixed]]
         summed = np.einsum(*operands, [labels[axis] for axis in read_axes], dtype=float, optimize=use_blas)
         output += _broadcast(summed, read_axes, workload.axes)
-
-
-def _elements(read: Read, fixed: Sequence[Axis]) -> int:
-    return math.prod(axis.extent for axis in read.axes if axis not in fixed)
-
-
-def without_divisions(workload: Workload) -> Workload:
-    """The same maths, with each divided axis replaced by two: its quotient and its remainder."""
-    halves = {
-        axis: (Axis(f"{axis.name}__high", axis.extent // index.divisor), Axis(f"{axis.name}__low", index.divisor))
-        for read in workload.input_reads
-        for index in read.indices
-        if index.divisor > 1
-        for axis, _ in index.terms
-    }
-
-    def rewrite(index: Index) -> Index:
-        if index.divisor > 1:
-            return halves[index.terms[0][0]][index.remainder].as_index()
-        result = Index((), index.offset)
-        for axis, step in index.terms:
-            high, low = halves.get(axis, (axis, None))
-            result += (high if low is None else high * low.extent + low) * step
-        return result
-
-    axes = tuple(half for axis in workload.axes for half in halves.get(axis, [axis]))
-    return workload.with_reads(lambda read: Read(read.tensor, tuple(map(rewrite, read.indices))), axes=axes)
 
 
 def _view(read: Read, array: np.ndarray, padding: float) -> np.ndarray:

@@ -53,3 +53,8 @@ def dividing(factors: Sequence[int], number: int, order: Iterable[int]) -> tuple
 def adjacent(values: Sequence[int], own: int) -> list[int]:
     """Of the rising values, the next lower and the next higher one."""
     return [*[value for value in values if value < own][-1:], *[value for value in values if value > own][:1]]
+
+
+def up_to(values: Sequence[int], needed: int) -> list[int]:
+    """The rising values, up to the first that reaches `needed`."""
+    return list(values[: 1 + sum(value < needed for value in values)])

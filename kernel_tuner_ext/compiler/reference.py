@@ -13,7 +13,7 @@ import numpy as np
 
 from kernel_tuner_ext.compiler.evaluate import accumulate, apply_epilogue, uses_blas
 from kernel_tuner_ext.compiler.exact_sums import EXACT_TOLERANCE, added_inputs, exact_inputs, scaled_input, times_read
-from kernel_tuner_ext.compiler.ir import Constant, Operation, Workload
+from kernel_tuner_ext.compiler.ir import Constant, Operation, Tensor, Workload
 from kernel_tuner_ext.compiler.rounding import (
     SIGMAS,
     Bound,
@@ -37,6 +37,9 @@ _WIDEST_GAP = 0.25
 MOST_SHRINKINGS = 6
 """Inputs are quartered up to so many times for the output to fit its type. Smaller ones would underflow float16."""
 
+PEAK_HEIGHTS, PEAK_SHIFT = (1.25, 2.0), -3
+"""Peaks lie above all other inputs. The shift makes all of them negative."""
+
 _MOST_PEAKS = 1 << 16
 """In one set of inputs. An exported project lists them."""
 
@@ -58,8 +61,7 @@ def random_data(workload: Workload, seed: int = 0) -> Data:
         inputs, sums, term = exact_inputs(workload, rng)
         sets.append(_data(workload, inputs, sums, term))
     if needs_both_signs(workload):
-        scaled = scaled_input(workload)
-        signed = {scaled, *added_inputs(workload)}
+        scaled, signed = scaled_input(workload), reversed_inputs(workload)
         inputs = [-array if tensor in signed else array for tensor, array in zip(workload.inputs, inputs, strict=True)]
         sets.append(_data(workload, inputs, sums * (-1) ** times_read(workload, scaled), term))
     return dataclasses.replace(sets[0], checks=sets[1:])
@@ -144,6 +146,11 @@ def needs_both_signs(workload: Workload) -> bool:
     return bool(workload.activations) and workload.terms_per_output > 1
 
 
+def reversed_inputs(workload: Workload) -> set[Tensor]:
+    """Those whose signs are reversed in the check of the other sign."""
+    return {scaled_input(workload), *added_inputs(workload)}
+
+
 def _stored(workload: Workload, inputs: list[np.ndarray]) -> list[np.ndarray]:
     return [array.astype(tensor.storage, copy=False) for array, tensor in zip(inputs, workload.inputs, strict=True)]
 
@@ -188,7 +195,7 @@ def _uniform(workload: Workload, rng: np.random.Generator, gap: float) -> list[n
 def _with_peaks(workload: Workload, rng: np.random.Generator, positions: np.ndarray, *, is_negative: bool) -> Data:
     """Negative inputs show a maximum that starts at zero, or that counts the padding."""
     inputs = _uniform(workload, rng, 0)
-    inputs[0].flat[positions] = rng.uniform(1.25, 2, len(positions))
+    inputs[0].flat[positions] = rng.uniform(*PEAK_HEIGHTS, len(positions))
     if is_negative and not workload.activations:
-        inputs[0] -= 3
+        inputs[0] += PEAK_SHIFT
     return _data(workload, *_in_range(workload, inputs))

@@ -7,12 +7,16 @@ from typing import NamedTuple
 
 from kernel_tuner_ext.compiler import exact_sums
 from kernel_tuner_ext.compiler.ir import Tensor, Workload
-from kernel_tuner_ext.compiler.reference import MOST_SHRINKINGS, needs_both_signs, peak_positions, smallest_input
+from kernel_tuner_ext.compiler.reference import (
+    MOST_SHRINKINGS,
+    PEAK_SHIFT,
+    needs_both_signs,
+    peak_positions,
+    reversed_inputs,
+    smallest_input,
+)
 from kernel_tuner_ext.compiler.rounding import SIGMAS, Bound, bound, limits, output_error
 from kernel_tuner_ext.core.problem import RELATIVE_TOLERANCE
-
-_PEAK_SHIFT = -3
-"""Makes all inputs negative, peaks included."""
 
 
 class Values(NamedTuple):
@@ -59,11 +63,11 @@ def checks_for(workload: Workload) -> list[Check]:
     if workload.reduction == "max":
         first, *others = (ordinary._replace(peaks=tuple(each.tolist())) for each in peak_positions(workload))
         data = workload.inputs[0]
-        shifted = {data: ordinary.values[data]._replace(shift=0 if workload.activations else _PEAK_SHIFT)}
+        shifted = {data: ordinary.values[data]._replace(shift=0 if workload.activations else PEAK_SHIFT)}
         return [*(check._replace(values=check.values | shifted) for check in others), first]
     checks = [ordinary] if smallest_input(workload) is not None else [_exact(workload), ordinary]
     if needs_both_signs(workload):
-        signed, values = {exact_sums.scaled_input(workload), *exact_sums.added_inputs(workload)}, checks[0].values
+        signed, values = reversed_inputs(workload), checks[0].values
         flipped = {tensor: own._replace(scale=-own.scale) for tensor, own in values.items() if tensor in signed}
         checks.insert(0, checks[0]._replace(values=values | flipped))
     return checks
@@ -72,7 +76,7 @@ def checks_for(workload: Workload) -> list[Check]:
 def _largest_sum(workload: Workload, terms: int, factor: float) -> float:
     """Of so many terms whose factors have up to this magnitude. A tensor that is read twice may give them one sign."""
     if workload.reduction == "max":
-        return -_PEAK_SHIFT + factor
+        return -PEAK_SHIFT + factor
     spread = terms if workload.repeats_a_tensor else min(terms, SIGMAS * terms**0.5)
     return spread * factor ** len(workload.reads) / workload.divisor
 

@@ -34,6 +34,7 @@ class _Chosen(NamedTuple):
     number: int  # of the record or row
     sketch: Sketch | TraceSketch
     kernel: Kernel
+    language: str
     decisions: Mapping[str, int]  # MetaSchedule's; empty for Ansor
 
 
@@ -73,19 +74,18 @@ def export_kernels(
         language = language or tuned.language
         number = tuned.ranked(objective or "time")[0] if record is None else record
         decisions = tuned.decisions(number) if isinstance(tuned.sketch, TraceSketch) else {}
-        chosen = [_Chosen(number, tuned.sketch, tuned.kernel(number, language), decisions)]
+        chosen = [_Chosen(number, tuned.sketch, tuned.kernel(number, language), language, decisions)]
     elif not (chosen := list(_of_records(source, record, language, workloads, hints))):
         raise InputError(f"{source} has no record that gives a kernel. Tune it first, and export from the cache.")
-    language = language or ("c" if isinstance(own := chosen[0].sketch, Sketch) and own.is_for_cpu else "cuda")
-    files = _data_files(chosen, Path(folder), language) if with_data else {}
-    sources = [Path(folder, f"kernel{each.number}.{language_named(language).suffix}") for each in chosen]
+    files = _data_files(chosen, Path(folder), chosen[0].language) if with_data else {}
+    sources = [Path(folder, f"kernel{each.number}.{language_named(each.language).suffix}") for each in chosen]
     for path, each in zip(sources, chosen, strict=True):
         files |= {
             path: each.kernel.source,
-            path.with_suffix(".json"): json.dumps(_describe(each, language), indent=2) + "\n",
+            path.with_suffix(".json"): json.dumps(_describe(each), indent=2) + "\n",
         }
     first, project = chosen[0], None
-    if len(chosen) == 1 and language == "cuda" and isinstance(first.sketch, Sketch):
+    if len(chosen) == 1 and first.language == "cuda" and isinstance(first.sketch, Sketch):
         project = Path(folder, f"standalone{first.number}")
         files |= project_files(project, first.sketch.workload, first.kernel)
     write_outputs(files, "kernel")
@@ -97,12 +97,15 @@ def _of_records(
 ) -> Iterator[_Chosen]:
     if not database_folder(source):
         for sketch in open_sketches(source, number, workloads, hints=hints):
-            yield from (_Chosen(each.index, sketch, generate(each.schedule, language), {}) for each in sketch.records)
+            for each in sketch.records:
+                own = language or ("c" if each.schedule.is_c else "cuda")
+                yield _Chosen(each.index, sketch, generate(each.schedule, own), own, {})
         return
+    language = language or "cuda"
     for traces in open_database(source, number):
         for record in traces.records:
             try:
-                yield _Chosen(record.index, traces, traces.replay(record, language or "cuda").kernel, record.params)
+                yield _Chosen(record.index, traces, traces.replay(record, language).kernel, language, record.params)
             except UnsupportedRecord as error:
                 warnings.warn(f"{source}, record {record.index}: {error}", KteWarning, 2)
 
@@ -118,7 +121,7 @@ def _data_files(chosen: list[_Chosen], folder: Path, language: str) -> dict[Path
     return files | index_file(folder, exported)
 
 
-def _describe(chosen: _Chosen, language: str) -> dict[str, Any]:
+def _describe(chosen: _Chosen) -> dict[str, Any]:
     sketch, kernel = chosen.sketch, chosen.kernel
     if isinstance(sketch, TraceSketch):
         interface, task = sketch.task.interface, sketch.task
@@ -130,7 +133,7 @@ def _describe(chosen: _Chosen, language: str) -> dict[str, Any]:
     arguments = [each.to_json() for each in interface.arguments]
     workspaces = [{"name": f"workspace.{n}", "bytes": size} for n, size in enumerate(kernel.workspace_bytes)]
     launches = [_describe_launch(launch, [x["name"] for x in arguments + workspaces]) for launch in kernel.launches]
-    facts |= {"compiler_options": GENERATED_OPTIONS} if language == "c" else {}
+    facts |= {"compiler_options": GENERATED_OPTIONS} if chosen.language == "c" else {}
     facts |= {"architecture": kernel.architecture} if kernel.architecture else {}
     facts |= {"launches": launches, "workspaces": workspaces} if launches[1:] else {}
     return launches[0] | {"arguments": arguments} | facts

@@ -23,8 +23,11 @@ def export_log(cache: PathLike, log: PathLike, *, count: int | None = None, obje
         raise InputError(f"{cache} has a CPU's results, and only a GPU's are written as records. Use -o DIR.")
     check_output(log, kind := f"log of {Path(cache).resolve()}")  # one of another cache holds other measurements
     measured, passed_over = [], 0
+    best: dict[Any, Any] = {}  # a sweep has a row for each clock, of which only the best counts
     for row in map(tuned.row, tuned.ranked(objective)):
-        if can_express(sketch.task, schedule := sketch.schedule(row)):
+        if best.setdefault(schedule := sketch.schedule(row), row) is not row:
+            continue
+        if can_express(sketch.task, schedule):
             measured.append((schedule, [row["time"]]))
         else:
             passed_over += 1

@@ -8,6 +8,7 @@ import jinja2
 from kernel_tuner_ext.backends import tensor_maps
 from kernel_tuner_ext.compiler.emit.elements import element_type
 from kernel_tuner_ext.compiler.ir import ACCUMULATOR, Expression, Index, Read, Workload
+from kernel_tuner_ext.compiler.reference import PEAK_HEIGHTS
 from kernel_tuner_ext.compiler.rounding import limits
 from kernel_tuner_ext.core import Kernel
 from kernel_tuner_ext.export.checks import cancellations, checks_for
@@ -50,6 +51,7 @@ def project_files(folder: Path, workload: Workload, kernel: Kernel) -> dict[Path
         "buffers": buffers + [(f"workspace_{n}", "void", size) for n, size in enumerate(kernel.workspace_bytes)],
         "epilogue": workload.epilogue.spell(_leaf, "expected_{}({})".format),
         "checks": checks_for(workload),
+        "peak_heights": PEAK_HEIGHTS,
         "cancellations": cancellations(workload),
         "has_maps": any(launch.tensor_maps for launch in kernel.launches),
         "driver": tensor_maps,

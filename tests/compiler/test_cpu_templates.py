@@ -1,6 +1,7 @@
 """Kernels for the CPU, compiled and run, under the answer check."""
 
 import random
+from dataclasses import replace
 
 import pytest
 from random_points import assert_right, c_runner
@@ -59,3 +60,17 @@ def test_a_space_keeps_to_its_own_rules(workload):
         assert space.estimate_ms(config) > 0 and space.schedule(config).describe()
     with pytest.raises(InputError, match="generated in c"):
         sketch.kernel(space.params(config), "cuda")
+
+
+def test_a_kernel_of_one_task_is_right_inside_its_callers_threads():
+    problem = Sketch.from_workload("conv2d:1,4,4,8,2,3,3,1,1").problem(
+        "c", DeviceInfo(runs_c=True, multiprocessors=1, fp32_lanes=8)
+    )
+    space, workload = problem.space, problem.space.workload
+    config = next(each for each in space.initial_configs if space.schedule(each).template == "cpu_gemm")
+    kernel, (launch,) = problem.candidate_of(config), problem.candidate_of(config).launches
+    caller = f"""extern "C" void caller(const float* a, const float* b, float* c) {{
+        _Pragma("omp parallel for num_threads(2)") for (int n = 0; n < 2; ++n) if (n) {launch.name}(a, b, c); }}"""
+    called = replace(kernel, source=kernel.source + caller, launches=(replace(launch, name="caller"),))
+    assert space.schedule(config).tasks == 1
+    assert_right(workload, c_runner(called))

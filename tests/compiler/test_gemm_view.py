@@ -6,8 +6,9 @@ from kernel_cases import inputs_of
 
 from kernel_tuner_ext.compiler.emit.indexing import Linear
 from kernel_tuner_ext.compiler.evaluate import evaluate
+from kernel_tuner_ext.compiler.ir import extent
 from kernel_tuner_ext.compiler.ops import maths
-from kernel_tuner_ext.compiler.templates.tensor_core.gemm import as_gemm, as_gemms, extent
+from kernel_tuner_ext.compiler.templates.gemm import as_gemm, as_gemms
 from kernel_tuner_ext.sketches import Tensor
 
 

@@ -88,6 +88,18 @@ def test_results_beyond_ansors_shared_memory_are_passed_over(kte, tmp_path):
     assert f"passed over {len(ran) - len(fitting)} " in out
 
 
+def test_a_sweep_gives_each_schedule_one_record(kte, tmp_path):
+    cache = read_document(CACHE)
+    header, rows = dict(cache.header), [row for row in cache.rows.values() if "time" in row]
+    header["tune_params_keys"] = [*header["tune_params_keys"], "nvml_gr_clock"]
+    header["tune_params"] = header["tune_params"] | {"nvml_gr_clock": [900, 901]}
+    swept = [row | {"nvml_gr_clock": clock, "time": row["time"] * 900 / clock} for row in rows for clock in (900, 901)]
+    keyed = {",".join(str(row[name]) for name in header["tune_params_keys"]): row for row in swept}
+    (tmp_path / "sweep.json").write_text(json.dumps(header | {"cache": keyed}))
+    assert kte("export", tmp_path / "sweep.json", "--ansor", tmp_path / "log.json", "--best", 3)[0] == 0
+    assert len({each.schedule for each in load_sketches(tmp_path / "log.json").records}) == 3
+
+
 def test_a_tuned_reduction_comes_back_with_both_structures(kte, tmp_path):
     cache, log = tmp_path / "cache.json", tmp_path / "log.json"
     assert kte("tune", "reduction:[40,70],1", "--cache", cache, "--budget", 3, "--backend", "opencl")[0] == 0

@@ -1,1 +1,1 @@
-"""What the templates' generators share: statements, index arithmetic, copies, and the two languages."""
+"""What the templates' generators share: statements, index arithmetic, copies, and each language's spellings."""

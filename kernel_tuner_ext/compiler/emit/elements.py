@@ -10,7 +10,7 @@ from kernel_tuner_ext.compiler.emit.languages import Language
 from kernel_tuner_ext.compiler.ir import Tensor, Workload
 
 VECTOR_BYTES = 16
-"""The widest access."""
+"""The widest load or store of a thread."""
 
 _COMPONENTS = "xyzw"
 
@@ -77,7 +77,7 @@ _ACTIVATIONS = {
 
 
 def definitions(workload: Workload, language: Language) -> str:
-    """The functions that the workload's conversions, maximum and epilogue call. A source may hold this text more than once."""
+    """The functions for the workload's conversions, maximum and epilogue. A source may hold this text twice."""
     narrow = sorted({tensor.dtype for tensor in workload.inputs if tensor.itemsize == 2})
     texts = {dtype: _CONVERSIONS[language.name, dtype] for dtype in narrow}
     for name, formula in _ACTIVATIONS.items():

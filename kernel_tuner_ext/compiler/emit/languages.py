@@ -1,4 +1,4 @@
-"""The few spellings in which CUDA and OpenCL differ."""
+"""The spellings in which CUDA, OpenCL and C differ."""
 
 from kernel_tuner_ext.errors import InputError
 
@@ -53,7 +53,7 @@ class Language:
     input = "const {type}* __restrict__ {name}"
     output = "{type}* __restrict__ {name}"
     thread = "threadIdx.x"
-    global_space, restrict = "", "__restrict__"
+    global_space = ""
     block = "blockIdx.x"
     barrier = "__syncthreads();"
     float_suffix = "f"
@@ -83,7 +83,7 @@ class OpenCL(Language):
     input = "__global const {type}* restrict {name}"
     output = "__global {type}* restrict {name}"
     thread = "get_local_id(0)"
-    global_space, restrict = "__global ", "restrict"
+    global_space = "__global "
     block = "get_group_id(0)"
     barrier = "barrier(CLK_LOCAL_MEM_FENCE);"
     float_suffix = ""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -100,6 +101,11 @@ class Index(_Affine):
         if text and self.offset:
             return f"{text} {'+' if self.offset > 0 else '-'} {abs(self.offset)}"
         return text or str(self.offset)
+
+
+def extent(axes: Iterable[Axis]) -> int:
+    """The positions along all of them together."""
+    return math.prod(axis.extent for axis in axes)
 
 
 def _as_index(value: _Affine | int) -> Index:

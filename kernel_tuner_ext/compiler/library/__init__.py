@@ -9,11 +9,10 @@ from typing import Any
 from kernel_tuner_ext.backends.cublas import CublasGemm, Operand
 from kernel_tuner_ext.backends.cupy_function import CupyFunction
 from kernel_tuner_ext.backends.pytorch import TorchFunction
-from kernel_tuner_ext.compiler.evaluate import without_divisions
-from kernel_tuner_ext.compiler.ir import ACCUMULATOR, Tensor, Workload
+from kernel_tuner_ext.compiler.ir import ACCUMULATOR, Tensor, Workload, extent, without_divisions
 from kernel_tuner_ext.compiler.library.calls import Call, is_plain, plain_call
 from kernel_tuner_ext.compiler.library.windows import window_call
-from kernel_tuner_ext.compiler.templates.tensor_core.gemm import Matrix, as_gemm, extent, is_contraction
+from kernel_tuner_ext.compiler.templates.gemm import Matrix, as_gemm, is_contraction
 from kernel_tuner_ext.core import Candidate
 from kernel_tuner_ext.core.baseline import Baseline
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from kernel_tuner_ext.compiler.ir import Axis, Read, Workload
+from kernel_tuner_ext.compiler.ir import Axis, Read, Workload, extent
 from kernel_tuner_ext.compiler.library.calls import Call, along, is_plain, permuted
 
 
@@ -49,14 +49,14 @@ class WindowCall(Call):
         data, sliding = self.workload.reads[0], [slide.dimension for slide in self.slides]
         outer = [data.own_dimension(axis) for axis in (*self.images, *self.groups, *self.channels)]
         order = [*(d for d in range(len(data.indices)) if d not in (*outer, *sliding)), *outer, *sliding]
-        sizes = [_extent(self.images), -1, *(data.tensor.shape[d] for d in sliding)]
+        sizes = [extent(self.images), -1, *(data.tensor.shape[d] for d in sliding)]
         factors = [permuted(xp, arrays[0], order).reshape(sizes)]  # type: ignore[arg-type]
         if arrays[1:]:
             taps = [slide.tap for slide in self.slides]
             kernel = along(
                 xp, arrays[1], self.workload.reads[1].axes, [*self.groups, *self.filters, *self.channels, *taps]
             )
-            factors.append(kernel.reshape(-1, _extent(self.channels), *(tap.extent for tap in taps)))
+            factors.append(kernel.reshape(-1, extent(self.channels), *(tap.extent for tap in taps)))
         last = xp.channels_last if len(self.slides) == 2 else xp.channels_last_3d
         return [each.clone(memory_format=last if channels_last else xp.contiguous_format) for each in factors]
 
@@ -70,7 +70,7 @@ class WindowCall(Call):
             padding = [0] * len(slides)
         window, dilations = [slide.tap.extent for slide in slides], [slide.dilation for slide in slides]
         if kernel:
-            result = function(data, *kernel, bias, strides, padding, dilations, _extent(self.groups))
+            result = function(data, *kernel, bias, strides, padding, dilations, extent(self.groups))
         else:
             result = function(data, window, strides, padding, *[dilations] * (workload.reduction == "max"))
         own = [*self.images, *self.groups, *self.filters, *(slide.position for slide in slides)]
@@ -80,10 +80,6 @@ class WindowCall(Call):
         """Whether the operator's own padding, which is the same on both sides, gives just these positions."""
         is_allowed = self.workload.reduction == "sum" or slide.before <= slide.tap.extent // 2
         return is_allowed and slide.before >= 0 and 0 <= slide.before - slide.after < slide.stride
-
-
-def _extent(axes: Sequence[Axis]) -> int:
-    return math.prod(axis.extent for axis in axes)
 
 
 def window_call(workload: Workload) -> WindowCall | None:
@@ -98,7 +94,7 @@ def window_call(workload: Workload) -> WindowCall | None:
     others = [axis for axis in workload.all_axes if axis.extent > 1 and axis not in sliding]
     in_data, in_kernel = [axis for axis in others if axis in data.axes], kernel[0].axes if kernel else ()
     is_whole = all(data.own_dimension(axis) is not None for axis in in_data) and len(set(sliding)) == len(sliding)
-    is_whole &= _extent(in_data) * math.prod(data.tensor.shape[slide.dimension] for slide in slides) == data.tensor.size
+    is_whole &= extent(in_data) * math.prod(data.tensor.shape[slide.dimension] for slide in slides) == data.tensor.size
     if not (0 < len(slides) <= 3 and is_whole):
         return None
     channels = [axis for axis in others if axis in workload.reduce_axes]

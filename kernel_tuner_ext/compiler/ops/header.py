@@ -43,6 +43,7 @@ def described_task(described: Any) -> Task:
 
 
 def _workload(maths: Any) -> Workload:
+    """Format 1 has a `bias` and `relu` in place of the `epilogue`."""
     try:
         rebuilt = {field: [Axis(**axis) for axis in maths[field]] for field in ("axes", "reduce_axes")}
         parts = {key: _expression(maths[key]) for key in ("epilogue", "bias") if maths.get(key) is not None}
@@ -52,7 +53,6 @@ def _workload(maths: Any) -> Workload:
 
 
 def _expression(node: Any) -> Expression:
-    """Format 1 has a `bias` and `relu` in place of the `epilogue`."""
     if "operands" in node:
         return Operation(node["name"], tuple(map(_expression, node["operands"])))
     return ACCUMULATOR if node == {} else as_expression(float(node["value"])) if "value" in node else _read(node)

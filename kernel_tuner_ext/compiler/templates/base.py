@@ -2,7 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Generic, TypeVar
@@ -10,13 +10,16 @@ from typing import ClassVar, Generic, TypeVar
 from kernel_tuner_ext.compiler.emit.languages import WARP_SIZE, Language
 from kernel_tuner_ext.compiler.ir import Workload
 from kernel_tuner_ext.compiler.templates.estimate import Analysis, ResourceUsage
-from kernel_tuner_ext.core import DeviceInfo, Kernel, Params, Space
+from kernel_tuner_ext.core import Config, DeviceInfo, Kernel, Params, Space
 
 UNROLLS = (0, 16, 64, 512, 1024)
 """The unroll limits that Ansor tries on GPUs, in statements."""
 
 KNOWN_CONFIGS = 8
 """How many known schedules of a template a search starts with. More would use up a short search."""
+
+_SAMPLING_PATIENCE = 2000
+"""After so many draws in a row that give nothing new, a space is taken to be used up."""
 
 _Schedule = TypeVar("_Schedule", bound="Schedule")
 
@@ -25,6 +28,16 @@ _Schedule = TypeVar("_Schedule", bound="Schedule")
 def instructions_beside(module_file: str) -> str:
     """The device functions in a template's `instructions.cu`."""
     return Path(module_file).with_name("instructions.cu").read_text()
+
+
+def draw_distinct(count: int, draw: Callable[[], Config | None], given: Iterable[Config] = ()) -> list[Config]:
+    """The given configurations, and new draws up to `count` in all. An invalid draw is None."""
+    found, misses = dict.fromkeys(given), 0
+    while len(found) < count and misses < _SAMPLING_PATIENCE:
+        config, misses = draw(), misses + 1
+        if config is not None and config not in found:
+            found[config], misses = None, 0
+    return list(found)
 
 
 def counted(count: int, noun: str) -> str:

@@ -21,9 +21,6 @@ CONSTANTS_FILE = Path(__file__).with_name("constants.json")
 SECTOR_BYTES = 32
 """Global memory moves in aligned pieces of this size (CUDA Best Practices Guide, "Coalesced Access")."""
 
-VECTOR_BYTES = 16
-"""The widest load or store of a thread."""
-
 BANKS = 32
 """Shared memory has this many banks, of 4 bytes each. A warp's accesses to one bank take turns."""
 

@@ -10,14 +10,11 @@ import numpy as np
 
 from kernel_tuner_ext.compiler.ir import Axis, Index, Read
 from kernel_tuner_ext.compiler.templates.base import Schedule, block_phrase
-from kernel_tuner_ext.core import Config, Params
+from kernel_tuner_ext.core import Params
 from kernel_tuner_ext.core.device import DeviceInfo, Numbers, ceil_div
 
 SPARE_REGISTERS = 16
 """The fewest registers that a thread needs besides its accumulators, for operands and addresses."""
-
-_SAMPLING_PATIENCE = 2000
-"""After so many draws in a row that give nothing new, a space is taken to be used up."""
 
 MAX_COUNTED = 20_000_000
 """The combinations that counting a space goes through at once, in a second or two. Beyond that, its size is unknown."""
@@ -127,16 +124,6 @@ def fits_block(threads: Numbers, accumulators: Numbers, device: DeviceInfo, bloc
     registers, lanes = accumulators + SPARE_REGISTERS, device.warps(threads) * device.warp_size * blocks
     has_registers = (registers <= device.registers_per_thread) & (registers * lanes <= device.registers_per_block)
     return has_registers & (threads <= device.threads_per_block)
-
-
-def draw_distinct(count: int, draw: Callable[[], Config | None], given: Iterable[Config] = ()) -> list[Config]:
-    """The given configurations, and new draws up to `count` in all. An invalid draw is None."""
-    found, misses = dict.fromkeys(given), 0
-    while len(found) < count and misses < _SAMPLING_PATIENCE:
-        config, misses = draw(), misses + 1
-        if config is not None and config not in found:
-            found[config], misses = None, 0
-    return list(found)
 
 
 def block_tiles(

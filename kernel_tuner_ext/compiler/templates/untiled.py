@@ -7,11 +7,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from kernel_tuner_ext.compiler.emit.elements import VECTOR_BYTES
 from kernel_tuner_ext.compiler.emit.languages import WARP_SIZE
-from kernel_tuner_ext.compiler.factors import adjacent
+from kernel_tuner_ext.compiler.factors import adjacent, up_to
 from kernel_tuner_ext.compiler.ir import Axis, Read, Workload
 from kernel_tuner_ext.compiler.templates.base import KNOWN_CONFIGS, UNROLLS, Schedule, block_phrase
-from kernel_tuner_ext.compiler.templates.estimate import VECTOR_BYTES
 from kernel_tuner_ext.compiler.templates.split_k import split_phrase
 from kernel_tuner_ext.core import Config, DeviceInfo, ListedSpace, Params
 
@@ -126,8 +126,8 @@ class UntiledSpace(ListedSpace):
         most, warp, items = device.threads_per_block, device.warp_size, kind.items(workload)
         sizes = sorted({*(2**power for power in range(min(warp, most).bit_length())), *range(warp, most + 1, warp)})
         values = {
-            "threads": _up_to(sizes, items),
-            "unroll": _up_to(UNROLLS, workload.terms_per_output) if workload.terms_per_output > 1 else UNROLLS[:1],
+            "threads": up_to(sizes, items),
+            "unroll": up_to(UNROLLS, workload.terms_per_output) if workload.terms_per_output > 1 else UNROLLS[:1],
             "vector": kind.vectors(workload),
             "repeats": [count for count in repeats if count <= items],
             "split_k": kind.splits(workload),
@@ -135,7 +135,7 @@ class UntiledSpace(ListedSpace):
 
         def usual(threads: int, vector: int, count: int, occupancy: float = 0) -> Params:
             params = {
-                "threads": max(size for size in _up_to(values["threads"], items // max(1, vector)) if size <= threads),
+                "threads": max(size for size in up_to(values["threads"], items // max(1, vector)) if size <= threads),
                 "unroll": values["unroll"][-1],
                 "vector": vector,
                 "repeats": max(value for value in values["repeats"] if value <= count),
@@ -166,11 +166,6 @@ class UntiledSpace(ListedSpace):
             nearby = dict.fromkeys([*adjacent(values, own), own // 2, own * 2])
             changed += [(*config[:position], value, *config[position + 1 :]) for value in nearby]
         return [other for other in changed if other != config and other in self]
-
-
-def _up_to(values: Sequence[int], needed: int) -> Sequence[int]:
-    """The rising values, up to the first that reaches `needed`."""
-    return values[: 1 + sum(value < needed for value in values)]
 
 
 def stride_along(read: Read, axes: Sequence[Axis]) -> int:

@@ -14,7 +14,7 @@ from kernel_tuner_ext.caches.formats.flat import parquet_table
 from kernel_tuner_ext.compiler import Workload
 from kernel_tuner_ext.compiler.ir import ITEMSIZES
 from kernel_tuner_ext.compiler.ops.header import described_task
-from kernel_tuner_ext.compiler.templates.tensor_core.gemm import as_gemm, is_contraction
+from kernel_tuner_ext.compiler.templates.gemm import as_gemm, is_contraction
 from kernel_tuner_ext.core.baseline import device_settings, is_measured, stored_baselines
 from kernel_tuner_ext.errors import InputError, KteWarning
 from kernel_tuner_ext.files import PathLike, open_text

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from kernel_tuner_ext.compiler.emit import elements, openmp
 from kernel_tuner_ext.compiler.emit.languages import Language
 from kernel_tuner_ext.compiler.emit.openmp import Sum, block, loop
-from kernel_tuner_ext.compiler.ir import Axis, Read
-from kernel_tuner_ext.compiler.templates.cpu_gemm.schedule import GemmSchedule, extent, padded_shape, runs, strides_of
+from kernel_tuner_ext.compiler.ir import Axis, Read, extent
+from kernel_tuner_ext.compiler.templates.cpu_gemm.schedule import GemmSchedule, padded_shape, strides_of
+from kernel_tuner_ext.compiler.templates.gemm import runs
 from kernel_tuner_ext.core import Kernel
 from kernel_tuner_ext.core.device import ceil_div
 
@@ -66,11 +67,13 @@ class _Generator:
         ]
         for number in reversed(range(len(shape) - 1)):
             lines = loop(f"d{number}", shape[number], lines)
-        return (
-            [f"#pragma omp for collapse({len(shape) - 1})", *lines]
-            if shape[1:]
-            else ["#pragma omp single", *block("", lines)]
-        )
+        if not shape[1:]:
+            return self._shared_out("single", block("", lines))
+        return self._shared_out(f"for collapse({len(shape) - 1})", lines)
+
+    def _shared_out(self, directive: str, lines: Sequence[str]) -> list[str]:
+        """Without a team of the kernel's own, a directive would share the work out among the caller's threads."""
+        return [*[f"#pragma omp {directive}"] * (self._schedule.tasks > 1), *lines]
 
     def _over_terms(self, read: Read, body: Sequence[str]) -> list[str]:
         """The loops over a block of K. The body finds the read's `term`."""
@@ -214,4 +217,4 @@ class _Generator:
             extent(product.batch),
             loop("n_block", schedule.column_blocks, loop("m_block", schedule.row_blocks, lines)),
         )
-        return ["#pragma omp for collapse(3) schedule(dynamic)", *lines]
+        return self._shared_out("for collapse(3) schedule(dynamic)", lines)

@@ -3,21 +3,16 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kernel_tuner_ext.compiler.evaluate import without_divisions
-from kernel_tuner_ext.compiler.ir import Axis, Read, Workload
+from kernel_tuner_ext.compiler.ir import Axis, Read, Workload, extent, without_divisions
 from kernel_tuner_ext.compiler.templates.base import Schedule, counted
 from kernel_tuner_ext.core import Params
 from kernel_tuner_ext.core.device import ceil_div
 
 _FEWEST_COLUMNS = 4
 """They fill half a vector of AVX2."""
-
-
-def extent(axes: Sequence[Axis]) -> int:
-    return math.prod(axis.extent for axis in axes)
 
 
 def padded_shape(read: Read) -> list[int]:
@@ -29,16 +24,6 @@ def strides_of(read: Read, shape: Sequence[int]) -> dict[Axis, int]:
     """How far a read moves in a row-major array of this shape with a step along each of its axes."""
     steps = [math.prod(shape[n + 1 :]) for n in range(len(shape))]
     return {axis: sum(a * b for a, b in zip(read.steps[axis.name], steps, strict=True)) for axis in read.axes}
-
-
-def runs(axes: Sequence[Axis], strides: Mapping[Axis, int]) -> list[tuple[int, int]]:
-    """The extent and the stride of each group of neighbouring axes that acts as one axis, outermost first."""
-    merged: list[tuple[int, int]] = []
-    for axis in axes:
-        stride = strides.get(axis, 0)
-        count = merged.pop()[0] if merged and merged[-1][1] == stride * axis.extent else 1
-        merged.append((count * axis.extent, stride))
-    return merged
 
 
 @dataclass(frozen=True)

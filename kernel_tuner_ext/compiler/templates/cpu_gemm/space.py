@@ -4,16 +4,15 @@ import functools
 import itertools
 from collections.abc import Iterator, Sequence
 
-from kernel_tuner_ext.compiler.ir import Workload
+from kernel_tuner_ext.compiler.ir import Workload, extent
 from kernel_tuner_ext.compiler.templates.base import KNOWN_CONFIGS
 from kernel_tuner_ext.compiler.templates.cpu_gemm.schedule import (
     GemmSchedule,
-    extent,
-    runs,
     strides_of,
     vector_operands,
 )
 from kernel_tuner_ext.compiler.templates.estimate import Analysis, ResourceUsage
+from kernel_tuner_ext.compiler.templates.gemm import runs
 from kernel_tuner_ext.core import Config, DeviceInfo, ListedSpace, Params
 from kernel_tuner_ext.core.device import ceil_div
 

@@ -11,7 +11,8 @@ from kernel_tuner_ext.compiler.emit.elements import VECTOR_BYTES
 from kernel_tuner_ext.compiler.emit.indexing import Linear
 from kernel_tuner_ext.compiler.emit.languages import WARP_SIZE
 from kernel_tuner_ext.compiler.emit.statements import If, Loop, Statement
-from kernel_tuner_ext.compiler.templates.tensor_core.gemm import Matrix, extent
+from kernel_tuner_ext.compiler.ir import extent
+from kernel_tuner_ext.compiler.templates.gemm import Matrix
 from kernel_tuner_ext.core.device import ceil_div
 
 FRAGMENT_ROWS, FRAGMENT_BYTES = 16, 32

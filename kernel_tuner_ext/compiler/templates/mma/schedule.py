@@ -6,8 +6,8 @@ from functools import cached_property
 from kernel_tuner_ext.compiler.emit.languages import WARP_SIZE
 from kernel_tuner_ext.compiler.ir import ACCUMULATOR_BYTES
 from kernel_tuner_ext.compiler.templates.base import block_phrase, counted
+from kernel_tuner_ext.compiler.templates.gemm import Gemm, as_gemms
 from kernel_tuner_ext.compiler.templates.mma.operands import FRAGMENT_BYTES, FRAGMENT_ROWS, Operand
-from kernel_tuner_ext.compiler.templates.tensor_core.gemm import Gemm, as_gemms
 from kernel_tuner_ext.compiler.templates.tensor_core.schedule import TensorCoreSchedule
 from kernel_tuner_ext.core.device import ceil_div
 

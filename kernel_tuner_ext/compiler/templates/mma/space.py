@@ -3,18 +3,18 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
+from kernel_tuner_ext.compiler.factors import up_to
 from kernel_tuner_ext.compiler.ir import Workload
 from kernel_tuner_ext.compiler.templates.estimate import ResourceUsage, constants_of, estimate
+from kernel_tuner_ext.compiler.templates.gemm import as_gemm, as_gemms
 from kernel_tuner_ext.compiler.templates.mma.schedule import MmaSchedule
 from kernel_tuner_ext.compiler.templates.split_k import with_combining
-from kernel_tuner_ext.compiler.templates.tensor_core.gemm import as_gemm, as_gemms
 from kernel_tuner_ext.compiler.templates.tensor_core.packing import packing_of
 from kernel_tuner_ext.compiler.templates.tensor_core.space import (
     RASTERS,
     TensorCoreSpace,
     is_distinct_raster,
     splits_for,
-    tile_sizes,
 )
 from kernel_tuner_ext.core import DeviceInfo, Params
 
@@ -73,9 +73,9 @@ def mma_space(workload: Workload, device: DeviceInfo, known: Sequence[MmaSchedul
     variants = [workload, *([packing.workload] if packing else [])]
     depths = [each // workload.output.itemsize for each in _DEPTH_BYTES]
     values: dict[str, Sequence[int]] = {
-        "tile_m": tile_sizes(_SIDES, gemm.m),
-        "tile_n": tile_sizes(_SIDES, gemm.n),
-        "tile_k": tile_sizes(depths, as_gemm(variants[-1]).k),
+        "tile_m": up_to(_SIDES, gemm.m),
+        "tile_n": up_to(_SIDES, gemm.n),
+        "tile_k": up_to(depths, as_gemm(variants[-1]).k),
         "pack": range(len(variants)),
         "split_k": splits_for(workload),
         "stages": _STAGES,

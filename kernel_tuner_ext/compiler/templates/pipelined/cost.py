@@ -2,7 +2,8 @@
 
 import math
 
-from kernel_tuner_ext.compiler.templates.estimate import BANKS, VECTOR_BYTES, ResourceUsage, coalescing, run_length
+from kernel_tuner_ext.compiler.emit.elements import VECTOR_BYTES
+from kernel_tuner_ext.compiler.templates.estimate import BANKS, ResourceUsage, coalescing, run_length
 from kernel_tuner_ext.compiler.templates.pipelined.schedule import PipelinedSchedule
 from kernel_tuner_ext.compiler.templates.split_k import with_combining
 from kernel_tuner_ext.compiler.templates.tiling import SPARE_REGISTERS

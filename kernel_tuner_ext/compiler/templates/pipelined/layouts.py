@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from kernel_tuner_ext.compiler.templates.estimate import BANKS, VECTOR_BYTES
+from kernel_tuner_ext.compiler.emit.elements import VECTOR_BYTES
+from kernel_tuner_ext.compiler.emit.languages import WARP_SIZE
+from kernel_tuner_ext.compiler.templates.estimate import BANKS
 from kernel_tuner_ext.core.device import Numbers
 
 PLAIN, PADDED, TRANSPOSED, PACKED = range(4)
@@ -17,8 +19,6 @@ WORD_BYTES = 4
 
 WIDEST = VECTOR_BYTES // WORD_BYTES
 """The words of the widest load."""
-
-_WARP = 32
 
 Lanes = tuple[tuple[int, tuple[int, ...]], ...]
 """The digits of a thread's number, highest first: each one's count, and its step along every dimension of a tile."""
@@ -104,7 +104,7 @@ def _best_pitch(lanes: Lanes, strides: list[int], dimension: int, width: int, mo
 def _first_warp(lanes: Lanes) -> Lanes:
     """The digits that differ within the first warp."""
     start, threads = len(lanes), 1
-    while start and threads < _WARP:
+    while start and threads < WARP_SIZE:
         start -= 1
         threads *= lanes[start][0]
     return lanes[start:]
@@ -117,7 +117,7 @@ def _steps(lanes: Lanes, strides: Sequence[int]) -> list[tuple[int, int]]:
 def _passes(steps: Sequence[tuple[int, int]], width: int) -> int:
     """Only a step's bank matters, and whether it is zero, so that many layouts share an answer."""
     return _warp_passes(
-        tuple((min(count, _WARP), step % BANKS if step else None) for count, step in steps[::-1]), width
+        tuple((min(count, WARP_SIZE), step % BANKS if step else None) for count, step in steps[::-1]), width
     )
 
 
@@ -130,7 +130,7 @@ def _warp_passes(digits: tuple[tuple[int, int | None], ...], width: int) -> int:
     words = [0]
     for place, (count, bank) in enumerate(digits):
         step = 0 if bank is None else bank + BANKS ** (place + 2)
-        words = [word + i * step for i in range(count) for word in words][:_WARP]
-    together = _WARP // width * (2 if words[::2] == words[1::2] else 1)
+        words = [word + i * step for i in range(count) for word in words][:WARP_SIZE]
+    together = WARP_SIZE // width * (2 if words[::2] == words[1::2] else 1)
     parts = (set(words[start : start + together]) for start in range(0, len(words), together))
     return sum(max(Counter(word % BANKS for word in part).values()) for part in parts)

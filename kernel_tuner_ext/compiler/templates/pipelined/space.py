@@ -11,13 +11,12 @@ import numpy as np
 from kernel_tuner_ext.compiler.emit.languages import language_named
 from kernel_tuner_ext.compiler.factors import adjacent
 from kernel_tuner_ext.compiler.ir import Workload
-from kernel_tuner_ext.compiler.templates.base import KNOWN_CONFIGS
+from kernel_tuner_ext.compiler.templates.base import KNOWN_CONFIGS, draw_distinct
 from kernel_tuner_ext.compiler.templates.pipelined.choices import UNROLLS, Choices
 from kernel_tuner_ext.compiler.templates.pipelined.generator import PipelinedGenerator
 from kernel_tuner_ext.compiler.templates.pipelined.layouts import PADDED
 from kernel_tuner_ext.compiler.templates.pipelined.ranking import ranked_configs
 from kernel_tuner_ext.compiler.templates.pipelined.schedule import PipelinedSchedule
-from kernel_tuner_ext.compiler.templates.tiling import draw_distinct
 from kernel_tuner_ext.core import Config, DeviceInfo, Params, Space
 
 _INITIAL_CONFIGS = 16

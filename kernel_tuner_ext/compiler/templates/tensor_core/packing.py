@@ -5,8 +5,8 @@ from functools import lru_cache
 
 from kernel_tuner_ext.compiler.emit.elements import VECTOR_BYTES
 from kernel_tuner_ext.compiler.ir import Axis, Read, Workload
+from kernel_tuner_ext.compiler.templates.gemm import as_gemm
 from kernel_tuner_ext.compiler.templates.packing import Packing, packed, padded_extent
-from kernel_tuner_ext.compiler.templates.tensor_core.gemm import as_gemm
 
 
 @lru_cache(maxsize=256)

@@ -9,9 +9,9 @@ from kernel_tuner_ext.compiler.emit.languages import Language
 from kernel_tuner_ext.compiler.ir import Workload
 from kernel_tuner_ext.compiler.templates.base import Schedule, counted
 from kernel_tuner_ext.compiler.templates.estimate import ResourceUsage
+from kernel_tuner_ext.compiler.templates.gemm import is_contraction
 from kernel_tuner_ext.compiler.templates.packing import Packing, with_packing_launch
 from kernel_tuner_ext.compiler.templates.split_k import split_phrase
-from kernel_tuner_ext.compiler.templates.tensor_core.gemm import is_contraction
 from kernel_tuner_ext.compiler.templates.tensor_core.packing import packing_of
 from kernel_tuner_ext.core import Kernel, Params
 from kernel_tuner_ext.core.device import ceil_div

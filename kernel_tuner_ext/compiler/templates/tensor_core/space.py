@@ -8,10 +8,9 @@ from typing import Any
 
 from kernel_tuner_ext.compiler.factors import adjacent
 from kernel_tuner_ext.compiler.ir import Workload
-from kernel_tuner_ext.compiler.templates.base import KNOWN_CONFIGS
+from kernel_tuner_ext.compiler.templates.base import KNOWN_CONFIGS, draw_distinct
 from kernel_tuner_ext.compiler.templates.split_k import useful_splits
 from kernel_tuner_ext.compiler.templates.tensor_core.schedule import TensorCoreSchedule
-from kernel_tuner_ext.compiler.templates.tiling import draw_distinct
 from kernel_tuner_ext.core import Config, Params, Space
 
 RASTERS = (1, 4, 8, 16)
@@ -27,11 +26,6 @@ _DRAWN_CHANGES = 12
 
 def splits_for(workload: Workload) -> list[int]:
     return useful_splits(workload, _SPLITS, _LEAST_TERMS, _MOST_PARTIALS)
-
-
-def tile_sizes(sizes: Sequence[int], extent: int) -> list[int]:
-    """The rising sizes, up to the first that covers the extent."""
-    return list(sizes[: 1 + sum(size < extent for size in sizes)])
 
 
 def is_distinct_raster(raster: int, down: int, across: int) -> bool:

@@ -7,8 +7,8 @@ from kernel_tuner_ext.compiler.emit.languages import Language
 from kernel_tuner_ext.compiler.emit.partials import store_partials
 from kernel_tuner_ext.compiler.emit.statements import Statement
 from kernel_tuner_ext.compiler.emit.terms import OutputStatements, finish_vector
-from kernel_tuner_ext.compiler.ir import Workload
-from kernel_tuner_ext.compiler.templates.tensor_core.gemm import Matrix, extent
+from kernel_tuner_ext.compiler.ir import Workload, extent
+from kernel_tuner_ext.compiler.templates.gemm import Matrix
 from kernel_tuner_ext.compiler.templates.tensor_core.schedule import TensorCoreSchedule
 
 

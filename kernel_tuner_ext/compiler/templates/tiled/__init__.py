@@ -1,7 +1,7 @@
 """Ansor's multi-level tiling of a contraction: synchronous copies to shared memory, and virtual threads."""
 
 from kernel_tuner_ext.compiler.templates.base import Template
-from kernel_tuner_ext.compiler.templates.tensor_core.gemm import suits_tensor_cores
+from kernel_tuner_ext.compiler.templates.gemm import suits_tensor_cores
 from kernel_tuner_ext.compiler.templates.tiled.cost import usage
 from kernel_tuner_ext.compiler.templates.tiled.generator import TiledGenerator
 from kernel_tuner_ext.compiler.templates.tiled.schedule import TiledSchedule

@@ -5,11 +5,11 @@ import operator
 from collections import Counter
 from functools import lru_cache
 
+from kernel_tuner_ext.compiler.emit.elements import VECTOR_BYTES
 from kernel_tuner_ext.compiler.ir import ACCUMULATOR_BYTES, Read
 from kernel_tuner_ext.compiler.templates.estimate import (
     BANKS,
     SECTOR_BYTES,
-    VECTOR_BYTES,
     ResourceUsage,
     coalescing,
     run_length,

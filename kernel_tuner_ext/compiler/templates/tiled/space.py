@@ -10,7 +10,7 @@ import numpy as np
 
 from kernel_tuner_ext.compiler.factors import adjacent, dividing, divisors, factorisations, moved_primes, prime_factors
 from kernel_tuner_ext.compiler.ir import ACCUMULATOR_BYTES, Axis, Workload
-from kernel_tuner_ext.compiler.templates.base import KNOWN_CONFIGS, UNROLLS
+from kernel_tuner_ext.compiler.templates.base import KNOWN_CONFIGS, UNROLLS, draw_distinct
 from kernel_tuner_ext.compiler.templates.estimate import constants_of, estimate
 from kernel_tuner_ext.compiler.templates.tiled.cost import usage
 from kernel_tuner_ext.compiler.templates.tiled.schedule import TiledSchedule
@@ -20,7 +20,6 @@ from kernel_tuner_ext.compiler.templates.tiling import (
     Split,
     block_tiles,
     bounding_box,
-    draw_distinct,
     fits_block,
 )
 from kernel_tuner_ext.core import Config, DeviceInfo, Params, Space

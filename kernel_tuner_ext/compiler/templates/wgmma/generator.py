@@ -15,7 +15,7 @@ from kernel_tuner_ext.compiler.emit.partials import with_combining_launch
 from kernel_tuner_ext.compiler.emit.statements import Block, If, Statement, render
 from kernel_tuner_ext.compiler.emit.terms import vector_results
 from kernel_tuner_ext.compiler.templates.base import instructions_beside
-from kernel_tuner_ext.compiler.templates.tensor_core.gemm import Matrix
+from kernel_tuner_ext.compiler.templates.gemm import Matrix
 from kernel_tuner_ext.compiler.templates.tensor_core.tiles import OutputVector, declare_job
 from kernel_tuner_ext.compiler.templates.wgmma import copies
 from kernel_tuner_ext.compiler.templates.wgmma.schedule import INSTRUCTION_BYTES, STEP_BYTES, WgmmaSchedule

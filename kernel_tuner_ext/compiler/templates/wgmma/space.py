@@ -5,17 +5,17 @@ import math
 from collections.abc import Iterator, Sequence
 
 from kernel_tuner_ext.compiler.emit.languages import WARP_SIZE
+from kernel_tuner_ext.compiler.factors import up_to
 from kernel_tuner_ext.compiler.ir import Workload
 from kernel_tuner_ext.compiler.templates.estimate import ResourceUsage, constants_of, estimate
+from kernel_tuner_ext.compiler.templates.gemm import suits_tensor_cores
 from kernel_tuner_ext.compiler.templates.split_k import with_combining
-from kernel_tuner_ext.compiler.templates.tensor_core.gemm import suits_tensor_cores
 from kernel_tuner_ext.compiler.templates.tensor_core.packing import packing_of
 from kernel_tuner_ext.compiler.templates.tensor_core.space import (
     RASTERS,
     TensorCoreSpace,
     is_distinct_raster,
     splits_for,
-    tile_sizes,
 )
 from kernel_tuner_ext.compiler.templates.wgmma.schedule import SLAB_ROWS, STEP_BYTES, WgmmaSchedule
 from kernel_tuner_ext.compiler.templates.wgmma.views import Product, product_of
@@ -79,8 +79,8 @@ def wgmma_space(workload: Workload, device: DeviceInfo, known: Sequence[WgmmaSch
     products = _products(workload)
     rows, columns = (max((each.extent(side) for each in products.values()), default=1) for side in ("row", "column"))
     values: dict[str, Sequence[int]] = {
-        "tile_m": tile_sizes(_ROWS, rows),
-        "tile_n": tile_sizes(_COLUMNS, columns),
+        "tile_m": up_to(_ROWS, rows),
+        "tile_n": up_to(_COLUMNS, columns),
         "pack": list(products) or [0],
         "split_k": splits_for(workload),
         "stages": _STAGES,

@@ -6,8 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from kernel_tuner_ext.compiler.ir import Axis, Read, Tensor, Workload
-from kernel_tuner_ext.compiler.templates.tensor_core.gemm import extent
+from kernel_tuner_ext.compiler.ir import Axis, Read, Tensor, Workload, extent
 
 # The limits of `cuTensorMapEncodeTiled` and `cuTensorMapEncodeIm2col`, and of the offsets of a copy in im2col mode.
 _ALIGNMENT_BYTES = 16

@@ -5,21 +5,27 @@ formed, so a convolution is an implicit GEMM. Axes of extent 1 belong to no grou
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
+from kernel_tuner_ext.compiler.emit.elements import VECTOR_BYTES
 from kernel_tuner_ext.compiler.emit.frame import value_of
 from kernel_tuner_ext.compiler.emit.indexing import Linear, total, unflatten
-from kernel_tuner_ext.compiler.ir import Axis, Index, Read, Workload
-from kernel_tuner_ext.compiler.templates.estimate import VECTOR_BYTES
+from kernel_tuner_ext.compiler.ir import Axis, Index, Read, Workload, extent
 from kernel_tuner_ext.core import DeviceInfo
 
 Group = tuple[Axis, ...]
 
 
-def extent(group: Sequence[Axis]) -> int:
-    return math.prod(axis.extent for axis in group)
+def runs(axes: Sequence[Axis], strides: Mapping[Axis, int]) -> list[tuple[int, int]]:
+    """The extent and the stride of each group of neighbouring axes that acts as one axis, outermost first."""
+    merged: list[tuple[int, int]] = []
+    for axis in axes:
+        stride = strides.get(axis, 0)
+        count = merged.pop()[0] if merged and merged[-1][1] == stride * axis.extent else 1
+        merged.append((count * axis.extent, stride))
+    return merged
 
 
 def coordinates(group: Group, number: Linear) -> dict[Axis, Linear]:
@@ -67,15 +73,11 @@ class Matrix:
 
     def offset_along(self, group: Group, number: Linear) -> Linear:
         """What a position along one group adds to `origin`. Axes that are adjacent in memory need no division."""
-        runs: list[tuple[int, int]] = []
-        for axis in group:
-            stride = self.strides[axis]
-            count = runs.pop()[0] if runs and runs[-1][1] == stride * axis.extent else 1
-            runs.append((count * axis.extent, stride))
-        parts = unflatten(number, [count for count, _ in runs])
+        merged = runs(group, self.strides)
+        parts = unflatten(number, [count for count, _ in merged])
         known = coordinates(group, number)
         return total(
-            [part * stride for part, (_, stride) in zip(parts, runs, strict=True) if stride]
+            [part * stride for part, (_, stride) in zip(parts, merged, strict=True) if stride]
             + [
                 value_of(i, known) * stride
                 for i, stride in self._dimensions
