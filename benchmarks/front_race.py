@@ -100,6 +100,7 @@ def measure_again(configs: list[tuple[Any, ...]], given: argparse.Namespace) -> 
     """The time and energy of each configuration: the means of two long windows, in one order and then in reverse."""
     from kernel_tuner_ext import tune_kernel
     from kernel_tuner_ext.observers import SustainedObserver
+    from kernel_tuner_ext.search.baselines import Listed
     from kernel_tuner_ext.tuning.drift import LONG_WINDOW_S
 
     class LongWindow(SustainedObserver):
@@ -111,17 +112,10 @@ def measure_again(configs: list[tuple[Any, ...]], given: argparse.Namespace) -> 
         def finish(self, load: Any) -> dict[str, float]:
             return {"long_window": load.now_s()}
 
-    class InOrder:
-        def __init__(self, order: list[tuple[Any, ...]]) -> None:
-            self.order = order
-
-        def tune(self, searchspace: Any, runner: Any, tuning_options: Any) -> list[Any]:
-            return runner.run(self.order, tuning_options)
-
     arguments, totals = region(given), {config: [0.0, 0.0] for config in configs}
     options = {"observers": [our_observer(given), LongWindow()], "drop_factor": None, "confirm": False}
     for order in (configs, configs[::-1]):
-        for row in tune_kernel(**arguments, **options, strategy=InOrder(order))[0]:
+        for row in tune_kernel(**arguments, **options, strategy=Listed(order))[0]:
             total = totals[tuple(row[name] for name in arguments["tune_params"])]
             total[:] = [so_far + row[key] / 2 for so_far, key in zip(total, OBJECTIVES, strict=True)]
     return totals

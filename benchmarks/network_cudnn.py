@@ -5,8 +5,8 @@ python benchmarks/network_cudnn.py --out out/dry --backend opencl --model small.
 
 After tuning, one configuration is taken for each layer: the front's choice with the least time × energy. Both sides
 are checked against the float64 answer, and then measured anew side by side. cuDNN runs in fp32 with TF32 off and
-`cudnn.benchmark=True`. It is spared the bias, which our kernels add. With `--backend opencl` the peer is PyTorch on the
-CPU, and that tries only the script.
+`cudnn.benchmark=True`. It is spared the bias, the residual and the ReLU, which our kernels fuse. With
+`--backend opencl` the peer is PyTorch on the CPU, and that tries only the script.
 """
 
 import argparse
@@ -20,6 +20,7 @@ import onnx
 import torch
 from side_by_side import SideBySide, torch_function
 
+from kernel_tuner_ext.compiler.evaluate import accumulate
 from kernel_tuner_ext.compiler.reference import random_data
 from kernel_tuner_ext.core import Data
 from kernel_tuner_ext.sketches.network import Layer, Network, load_network
@@ -38,9 +39,7 @@ def compare(ours: SideBySide, theirs: SideBySide, layer: Layer, node: Any, row: 
     data = random_data(layer.sketch.workload)
     shapes = ([int(size) for size in word.split("x")] for word in layer.sketch.task.call[1:3])
     inputs = [array.reshape(shape) for array, shape in zip(data.arguments, shapes, strict=False)]
-    answer = data.answer[-1].reshape(len(inputs[0]), len(inputs[1]), -1)
-    if layer.sketch.workload.epilogue_reads:
-        answer = answer - data.arguments[2].reshape(-1, 1)
+    answer = accumulate(layer.sketch.workload, list(data.arguments))
     kernel = layer.sketch.kernel(row, "cuda" if ours.spec.is_cupy else "opencl")
     sides = ours.compare(data, {"ours": kernel})
     sides |= theirs.compare(Data([*inputs, data.arguments[-1]], [answer]), {"theirs": peer})

@@ -58,6 +58,7 @@ ON_A_GPU = {
         for dtype in ("float16", "bfloat16", "tf32")
     },
     "pytorch-float32": "benchmarks/beside_pytorch.py -o {out}/pytorch --dtype float32 --seconds 8",
+    "prior": "benchmarks/fit_prior.py judge {out}/pytorch",
     **{
         f"first-{part}": f"benchmarks/first_configurations.py -o {{out}}/first --shapes {shapes}"
         for part, shapes in enumerate(("0 1 2", "3 4 5", "6 7", "8 9"), 1)
@@ -98,7 +99,6 @@ ANYWHERE = {
     "search-front-optuna": f"benchmarks/search_replay.py {AD4000}:TFLOPS,TFLOPS/J --reference 61.45 0.8159 --seeds 10"
     " --strategies optuna:tpe optuna:nsga2",
     "screening": f"benchmarks/screening.py {AD4000}",
-    "prior": "benchmarks/fit_prior.py judge {out}/pytorch",
     "search-cost": "benchmarks/search_cost.py",
     "models-layers": f"benchmarks/model_targets.py {LAYERS}",
     "models-energy": f"benchmarks/model_targets.py {WITH_ENERGY}",

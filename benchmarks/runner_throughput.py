@@ -59,9 +59,9 @@ def tune(tuner: str, with_energy: bool, count: int, cache: str) -> dict[str, flo
         from kernel_tuner import tune_kernel
         from kernel_tuner.observers.nvml import NVMLObserver
 
-        from kernel_tuner_ext.compat import patch_cupy_uuid
+        from kernel_tuner_ext.compat import patch_backends
 
-        patch_cupy_uuid()
+        patch_backends()
         options = {"observers": [NVMLObserver(["nvml_energy"])] if with_energy else []}
     arguments = tuning_arguments(count)
     called = time.time()

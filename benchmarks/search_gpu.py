@@ -13,15 +13,15 @@ import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from kernel_tuner_ext import compat
 from kernel_tuner_ext.backends import DeviceSpec
-from kernel_tuner_ext.core import Config, Data, Problem
+from kernel_tuner_ext.core import Data, Problem
 from kernel_tuner_ext.core.rows import config_key
 from kernel_tuner_ext.search import make_strategy
+from kernel_tuner_ext.search.baselines import Listed
 from kernel_tuner_ext.sketches import load_sketches
 from kernel_tuner_ext.tuning import DevicePool, SearchConfig, tune
 from kernel_tuner_ext.tuning.jobs import Job, Outcome
@@ -47,16 +47,6 @@ class SharedDevice(DevicePool):
         return self._turns.submit(self.workers[worker].measure, job)
 
 
-@dataclass
-class Measure:
-    """A strategy that measures these configurations."""
-
-    configs: list[Config]
-
-    def tune(self, searchspace: Any, runner: Any, tuning_options: Any) -> list[dict[str, Any]]:
-        return runner.run(self.configs, tuning_options)
-
-
 def time_of(row: Any) -> float:
     return math.inf if compat.ERROR_KEY in row else row["time"]
 
@@ -72,7 +62,7 @@ def compare(problem: Problem, devices: DevicePool, found: dict[str, list[Any]], 
     configs = list(winners.values())
     for _ in range(rounds):
         configs.reverse()
-        rows = tune(problem, devices, SearchConfig(Measure(configs), drop_factor=None)).rows
+        rows = tune(problem, devices, SearchConfig(Listed(configs), drop_factor=None)).rows
         for name, config in winners.items():
             outcome[name]["times_ms"].append(time_of(rows[config_key(config)]))
     return outcome

@@ -37,6 +37,6 @@ def __getattr__(name: str) -> Any:
         return getattr(importlib.import_module(f"{__name__}.workflows.{_HOMES[name]}"), name)
     if name in _STOCK or name in _STOCK_MODULES:
         compat = importlib.import_module(f"{__name__}.compat")
-        compat.patch_cupy_uuid()
+        compat.patch_backends()
         return getattr(compat.stock(_STOCK[name]), name) if name in _STOCK else compat.stock(name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -56,10 +56,10 @@ def import_without_torch() -> None:
 
 
 @functools.cache
-def patch_cupy_uuid() -> None:
-    """Let Kernel Tuner open the one GPU in 16 whose UUID has a zero byte. CuPy ends the UUID there, as if it were text.
+def patch_backends() -> None:
+    """Mend Kernel Tuner's backends: CuPy cuts a UUID at a zero byte, as on one GPU in 16, and HIP always uses device 0.
 
-    The CuPy backend is slow to import, so it is patched only when a device is opened. So is the HIP backend.
+    They are slow to import, so each is patched only when a device is opened.
     """
     interface = stock("core").DeviceInterface
     original = interface.__init__
@@ -107,7 +107,7 @@ def _whole_uuid(bytes: bytes) -> uuid.UUID:
 
 def base_class(module: str, name: str) -> Any:
     """One of Kernel Tuner's classes, to derive from. Stock Kernel Tuner may be given the result, so it is patched."""
-    patch_cupy_uuid()
+    patch_backends()
     return getattr(stock(module), name)
 
 
@@ -119,7 +119,7 @@ def error_name(value: Any) -> str | None:
 def open_device(lang: str, observers: Sequence[Any], **device_options: Any) -> StockInterface:
     """Kernel Tuner's `DeviceInterface`, whose `dev` is the backend that observers are given."""
     core = stock("core")
-    patch_cupy_uuid()
+    patch_backends()
     source = core.KernelSource("", "", lang)
     if lang.upper() == "CUPY":
         _skip_library_survey(device_options.get("device", 0))

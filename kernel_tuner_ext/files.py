@@ -8,6 +8,7 @@ import io
 import json
 import os
 import shutil
+import uuid
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -90,7 +91,7 @@ def open_text(path: PathLike, *, only_sniffing: bool = False) -> Iterator[IO[str
 def replace_atomically(path: PathLike) -> Iterator[IO[bytes]]:
     """A binary file that takes the place of `path` once it is complete and on disk. Makes missing folders."""
     target = Path(path).resolve()
-    partial = target.with_name(f".{target.name}.partial")
+    partial = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")  # there may be other writers
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:

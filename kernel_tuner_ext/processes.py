@@ -292,11 +292,10 @@ def _fork(connection: Connection, others: Sequence[int], target: Any) -> int:
 
 def _end_with_parent(lifeline: int) -> None:
     """Kill this process group when the parent's end of the pipe closes, however the parent ends."""
-    if sys.platform == "linux":  # the kernel sends the signal, so it works while native code holds the GIL
-        with contextlib.suppress(OSError):
-            fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
-            fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-            fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    with contextlib.suppress(OSError):  # the kernel sends the signal, so it works while native code holds the GIL
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
     def watch() -> None:
         os.read(lifeline, 1)

@@ -19,7 +19,11 @@ parser.add_argument("-n", type=int, required=True, help="columns of the result")
 parser.add_argument("-k", type=int, required=True, help="length of each sum")
 parser.add_argument("--backend", choices=["cupy", "hip"], default="cupy")
 parser.add_argument("--device", type=int, default=0, help="the GPU's number (default: 0)")
-parser.add_argument("--observer", choices=["nvml", "tegra", "powersensor", "pmt"], help="default: the GPU's own sensor")
+parser.add_argument(
+    "--observer",
+    choices=["nvml", "tegra", "amdsmi", "powersensor", "pmt"],
+    help="default: nvml, tegra with --tegra, or pmt with --backend hip",
+)
 parser.add_argument("--port", default="/dev/ttyACM0", help="the PowerSensor3's port (default: %(default)s)")
 parser.add_argument("--pairs", type=int, nargs="+", help="the PowerSensor3's pairs to add up (default: all in use)")
 parser.add_argument("--freq", help='core clocks to sweep, such as "1485, 1515"; 0 for all')

@@ -10,10 +10,11 @@ from typing import Any
 import pandas as pd
 
 from kernel_tuner_ext import compat
+from kernel_tuner_ext.analysis.notes import rows_with
 from kernel_tuner_ext.analysis.quantities import energy_of, exact_text, power_of, time_of
 from kernel_tuner_ext.caches import read_cache
 from kernel_tuner_ext.caches.table import in_mhz
-from kernel_tuner_ext.core.rows import POWER_LIMIT
+from kernel_tuner_ext.core.rows import OUTDATED_KEY, POWER_LIMIT
 from kernel_tuner_ext.counters import PREFIX, counters_in, named_counters, read_launches
 from kernel_tuner_ext.counters.files import NoLaunches, is_ncu_file
 from kernel_tuner_ext.counters.metrics import further_metrics, metrics_in
@@ -140,10 +141,11 @@ def _from_cache(path: Path, *, is_named: bool) -> pd.DataFrame:
         raise kind(f"{path} has no header line of ncu's (Kernel Name, …), and is no readable cache: {error}") from None
     rows = pd.DataFrame(table).drop(columns=table.attrs["tune_params_keys"]).to_dict("records")
     counters, metrics = list(map(counters_in, rows)), list(map(metrics_in, rows))
-    usable = table[compat.ERROR_KEY].isna().to_numpy() & [any(each) for each in zip(counters, metrics, strict=True)]
+    ran = table[compat.ERROR_KEY].isna() & ~rows_with(table, OUTDATED_KEY)
+    usable = ran.to_numpy() & [any(each) for each in zip(counters, metrics, strict=True)]
     if not usable.any():
         raise NoLaunches(f"{path} has no counters. Tune again with --observer ncu, which adds them to its rows.")
-    if missing := table[compat.ERROR_KEY].isna().sum() - usable.sum():
+    if missing := ran.sum() - usable.sum():
         warnings.warn(f"{path}: {missing} rows have no counters, and were left out.", KteWarning, 3)
     further = {
         "tuned_time(ms)": time_of(table),

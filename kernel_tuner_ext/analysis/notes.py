@@ -13,13 +13,12 @@ from kernel_tuner_ext.analysis.quantities import key_for, sortable, time_of
 from kernel_tuner_ext.analysis.selection import selection_of
 from kernel_tuner_ext.caches.table import CLOCK_TOLERANCE_MHZ
 from kernel_tuner_ext.core.failures import stored_kind
-from kernel_tuner_ext.core.rows import OUTDATED_KEY, REASON_KEY
+from kernel_tuner_ext.core.rows import NOTABLE_DRIFT, OUTDATED_KEY, REASON_KEY
 from kernel_tuner_ext.files import strict_json
 
 CLOCK_NOT_HELD = "clock not held"
 
 _SUFFIX = re.compile(r"\.(json|csv|parquet)(\.gz|\.bz2)?$")
-_NOTABLE_DRIFT = 0.03  # relative; the same drift at which a run warns
 
 
 def title_of(table: pd.DataFrame) -> str:
@@ -86,7 +85,7 @@ def notes_on(table: pd.DataFrame) -> list[str]:
         notes.append(f"{lacking.sum()} rows have a time but no energy.{why}")
     if "device" in table and (devices := table["device"].dropna().map(str).nunique()) > 1:
         notes.append(f"{devices} different GPUs measured these rows, and chips of one model differ in power.")
-    if "anchor_drift" in table.attrs["measurements"] and (drift := table["anchor_drift"].abs().max()) > _NOTABLE_DRIFT:
+    if "anchor_drift" in table.attrs["measurements"] and (drift := table["anchor_drift"].abs().max()) > NOTABLE_DRIFT:
         notes.append(f"The energy of a reference configuration drifted by up to {drift:.1%} during the run.")
     return notes
 

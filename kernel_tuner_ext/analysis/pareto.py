@@ -29,9 +29,11 @@ def objectives_of(table: pd.DataFrame, names: Sequence[str] | None = None) -> li
         tuned_for = [key for key in attrs["objective"] if key in numeric] if "time" not in numeric else []
         names = tuned_for or ["time", *filter(None, [energy or key_for(table, "efficiency")])]
     names = [names] if isinstance(names, str) else names
-    if "energy" in names and not energy and (derived := energy_of(table)) is not None:
+    means_energy = {"energy", "min:energy", "max:energy"}.intersection(names)
+    if means_energy and not energy and (derived := energy_of(table)) is not None:
         numeric = numeric - {"energy"} | {energy := str(derived.name)}
-    names = [energy if name == "energy" and energy and name not in numeric else name for name in names]
+    if energy and "energy" not in numeric:
+        names = [name.replace("energy", energy) if name in means_energy else name for name in names]
     return resolve_objectives(names, {"time", *numeric}, attrs["objective_higher_is_better"])
 
 

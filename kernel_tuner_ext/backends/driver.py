@@ -6,7 +6,7 @@ from typing import Any
 
 from kernel_tuner_ext.core import Launch
 
-_PTX_VERSION, _PROGRAMMATIC_STREAM_SERIALIZATION = 5, 6  # from cuda.h
+CAPTURE_RELAXED, _PTX_VERSION, _PROGRAMMATIC_STREAM_SERIALIZATION = 2, 5, 6  # from cuda.h
 
 _FIRST_OVERLAPPING_TARGET, _FIRST_OVERLAPPING_DRIVER = 90, 12030
 """Code for an older target has no wait in it, and an older driver cannot capture such a launch in a graph."""

@@ -17,7 +17,7 @@ from kernel_tuner_ext.caches.formats.common import with_values_seen
 from kernel_tuner_ext.caches.lock import CacheLock
 from kernel_tuner_ext.caches.writer import write_cache
 from kernel_tuner_ext.core.baseline import BASELINES_KEY, latest_baselines, stored_baselines
-from kernel_tuner_ext.core.rows import KERNELS_KEY, Row, row_key
+from kernel_tuner_ext.core.rows import DIGEST_KEY, KERNELS_KEY, Row, row_key
 from kernel_tuner_ext.errors import CacheError, InputError
 from kernel_tuner_ext.files import PathLike, replace_atomically
 from kernel_tuner_ext.outputs import back_up, check_output, record_output
@@ -110,7 +110,7 @@ def merge_caches(
         for path, document in zip(paths, documents, strict=True):
             for row in document.rows.values():
                 rival = rows.setdefault(key := row_key(row, names), row)
-                if len({rival.get("kernel_digest"), row.get("kernel_digest")} - {None}) > 1:
+                if len({rival.get(DIGEST_KEY), row.get("kernel_digest")} - {None}) > 1:
                     raise CacheError(f"{path} cannot be merged: its configuration {key} has another kernel source.")
                 repeated += rival is not row
                 rows[key] = max(row, rival, key=lambda candidate: _merge_priority(candidate, names))

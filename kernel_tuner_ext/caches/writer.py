@@ -117,11 +117,13 @@ class CacheWriter(contextlib.AbstractContextManager["CacheWriter"]):
         self.close()
 
 
-def _plain(value: Any) -> Any:
+def plain_value(value: Any) -> Any:
     return value.tolist() if isinstance(value, np.generic | np.ndarray) else str(value)
 
 
-encode = json.JSONEncoder(default=_plain).encode  # with NumPy's values as plain ones, and anything else as its text
+encode = json.JSONEncoder(
+    default=plain_value
+).encode  # with NumPy's values as plain ones, and anything else as its text
 
 
 def _row_text(key: str, row: Mapping[str, Any]) -> str:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from kernel_tuner_ext import __version__
+from kernel_tuner_ext.cli._output import printable
 from kernel_tuner_ext.cli._pointers import refuse_source_files
 from kernel_tuner_ext.errors import KteError, KteWarning
 from kernel_tuner_ext.files import noting_inputs
@@ -50,18 +51,19 @@ def run_reporting(arguments: argparse.Namespace) -> int:
     """Call `arguments.run`, print its warnings and errors without a traceback, and return the exit status."""
     with warnings.catch_warnings(), noting_inputs():
         warnings.simplefilter("always", KteWarning)
-        warnings.showwarning = lambda message, *_, **__: print(f"kte: warning: {message}", file=sys.stderr)
+        warnings.showwarning = lambda message, *_, **__: print(printable(f"kte: warning: {message}"), file=sys.stderr)
         try:
             status = arguments.run(arguments)
             sys.stdout.flush()
         except KteError as error:
-            print(f"kte: error: {error}", file=sys.stderr)
+            print(printable(f"kte: error: {error}"), file=sys.stderr)
             return _USER_MISTAKE
         except MemoryError:
             print("kte: error: out of memory. Use a smaller input, or a machine with more memory.", file=sys.stderr)
             return _USER_MISTAKE
         except KeyboardInterrupt:
-            print("kte: interrupted. What was measured is in the cache; run it again to resume.", file=sys.stderr)
+            resumes = " What was measured is in the cache; run it again to resume." * hasattr(arguments, "budget")
+            print(f"kte: interrupted.{resumes}", file=sys.stderr)
             return _INTERRUPTED
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

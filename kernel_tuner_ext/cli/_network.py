@@ -70,6 +70,7 @@ def show(source: str, network: Network, arguments: argparse.Namespace) -> None:
 
 def tune(network: Network, options: TuneOptions, arguments: argparse.Namespace, *, is_log: bool) -> None:
     from kernel_tuner_ext.analysis.networks import FRONT_FILE
+    from kernel_tuner_ext.analysis.notes import emulation_notice
     from kernel_tuner_ext.cli._progress import ProgressBar
     from kernel_tuner_ext.workflows.network import network_front, tune_network, write_front
 
@@ -84,8 +85,8 @@ def tune(network: Network, options: TuneOptions, arguments: argparse.Namespace, 
         found = {"layers": list(map(_result, layers)), "front": list(map(dataclasses.asdict, front))}
         print_json({"objectives": layers[0].keys, **found, **_coverage(network), "emulated": emulated, "note": meaning})
         return
-    if emulated:
-        print(printable(f"EMULATED, and not measured: {', '.join(emulated)}"))
+    if notice := emulation_notice(emulated):
+        print(printable(notice))
     _print_layers(layers)
     _print_front(front, meaning)
     _print_left_out(network)

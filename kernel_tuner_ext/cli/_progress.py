@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from kernel_tuner_ext.cli._output import quantity
+from kernel_tuner_ext.cli._output import printable, quantity
 from kernel_tuner_ext.core.objectives import costs_of
 from kernel_tuner_ext.core.rows import Row
 from kernel_tuner_ext.tuning import Listener, SearchConfig
@@ -24,7 +24,7 @@ class ProgressBar(Listener):
         self._bar: Progress | None = None
 
     def note(self, message: str) -> None:
-        self._console.print(message)
+        self._console.print(printable(message))
 
     def begin(self, title: str, search: SearchConfig, resumed: Sequence[Row]) -> None:
         self._search, self._started, self._logged = search, time.monotonic(), time.monotonic()

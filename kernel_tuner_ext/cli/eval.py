@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     """The status is 1 if a candidate is not right."""
-    from kernel_tuner_ext.devices.signals import exiting_on_termination
+    from kernel_tuner_ext.signals import exiting_on_termination
 
     paths = [Path(each) for each in (arguments.reference, arguments.candidate) if each]
     if len(paths) == 1 and not paths[0].is_dir():

@@ -77,7 +77,7 @@ def _picked(arguments: argparse.Namespace) -> int:
 
     if not is_cache(arguments.source):
         raise InputError(f"--pick goes with a cache, and {arguments.source} is none. Choose a record by --record.")
-    table, objectives = read_cache(arguments.source), arguments.objective and _options.names(arguments.objective)
+    table, objectives = read_cache(arguments.source), arguments.objective and [arguments.objective]
     picks = find_picks(table, objectives, within_percent=arguments.within, power_cap_w=arguments.power_cap)
     return pick_named(table, arguments.pick, picks).record
 

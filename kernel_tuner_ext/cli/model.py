@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kernel_tuner_ext.cli import _network, _options
-from kernel_tuner_ext.cli._output import print_json, print_table, quantity
+from kernel_tuner_ext.cli._output import print_json, print_table, printable, quantity
 from kernel_tuner_ext.errors import InputError
 from kernel_tuner_ext.files import strict_json
 
@@ -246,7 +246,7 @@ def _evaluate(arguments: argparse.Namespace) -> None:
         return
     for name, value in summary.items():
         if value is not False and value != "":
-            print(f"{name.replace('_', ' ')}: {', '.join(value) if isinstance(value, list) else value}")
+            print(printable(f"{name.replace('_', ' ')}: {', '.join(value) if isinstance(value, list) else value}"))
     if len(distrusted):
         groups = distrusted.groupby(["file", "reason"])["line"]
         lines = ([file, reason, ", ".join(map(str, numbers))] for (file, reason), numbers in groups)

@@ -96,6 +96,9 @@ def _refuse_idle_options(given: argparse.Namespace) -> None:
     pick_alone, is_header = given.pick and not given.output, given.output and not given.output.lower().endswith(".json")
     faults = {
         "--prefix goes with -o FILE.h": given.prefix and not is_header,
+        "--picks goes with --plot or --latex": given.picks and not (given.plot or given.latex),
+        "--parameters is for the printed tables, so not with --json, --latex or --pick alone": given.parameters
+        and (given.json or given.latex or pick_alone),
         "--axes goes with --plot": given.axes and not given.plot,
         "--title and --size go with --plot or --sweep-plot": (given.title is not None or given.size)
         and not (given.plot or given.sweep_plot),

@@ -34,7 +34,8 @@ def _follow(arguments: argparse.Namespace) -> None:
     seen, has_folder = None, any(Path(each).is_dir() for each in arguments.caches)
     while True:
         sizes = {path: Path(path).stat().st_size for path in _paths(arguments.caches) if Path(path).is_file()}
-        if (not sizes or sizes != seen) and _write(arguments, arguments.follow) and not has_folder:
+        is_due = all(sizes.values()) and (not sizes or sizes != seen)  # a run begins with an empty file
+        if is_due and _write(arguments, arguments.follow) and not has_folder:
             return
         seen = sizes
         time.sleep(arguments.follow)
@@ -43,6 +44,7 @@ def _follow(arguments: argparse.Namespace) -> None:
 def _paths(given: list[str]) -> list[str]:
     """The caches that are named, and those in the folders that are."""
     from kernel_tuner_ext.analysis.networks import read_network
+    from kernel_tuner_ext.models.training_data import cache_files
 
     paths = []
     for each in given:
@@ -50,7 +52,7 @@ def _paths(given: list[str]) -> list[str]:
             paths.append(each)
         elif network := read_network(folder):
             paths += [str(folder / name) for name in network.layers["cache"] if (folder / name).is_file()]
-        elif found := sorted([*folder.glob("*.json"), *folder.glob("*.json.gz")]):
+        elif found := cache_files(folder):
             paths += map(str, found)
         else:
             raise InputError(f"The folder {each} has no cache, whose name would end in .json or .json.gz.")

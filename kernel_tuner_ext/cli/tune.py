@@ -108,13 +108,16 @@ def run(arguments: argparse.Namespace) -> None:
     with closing(tune_sketches(sketches, arguments.cache, chosen, progress)) as paths:  # restores the device
         for path in paths:
             from kernel_tuner_ext.analysis.pareto import require_front
+            from kernel_tuner_ext.analysis.picks import find_picks
             from kernel_tuner_ext.caches import read_cache
             from kernel_tuner_ext.cli._front import print_front, summarise
 
             table = read_cache(path)
-            summaries.append({"cache": str(path), **summarise(table, arguments.objectives)})
+            within = _options.WITHIN_PERCENT if arguments.within is None else arguments.within
+            picks = find_picks(table, arguments.objectives, within_percent=within)
+            summaries.append({"cache": str(path), **summarise(table, arguments.objectives, picks)})
             if not arguments.json:
-                print_front(str(path), table, arguments.objectives, raw=arguments.parameters)
+                print_front(str(path), table, arguments.objectives, picks, raw=arguments.parameters)
             if len(summaries[-1]["objectives"]) > 1 and summaries[-1]["front"] and not arguments.no_plot:
                 from kernel_tuner_ext.analysis import plot_front
 

@@ -51,6 +51,9 @@ OUTDATED_KEY = "outdated"
 KERNELS_KEY = "kernels"
 """In a cache's header, the source and launches of its front's rows, by digest."""
 
+NOTABLE_DRIFT = 0.03
+"""A run and its analysis warn of this relative drift. It is as large as the uncertainty of a short window."""
+
 AUTOTUNE_KEY, AUTOTUNE_CHOICES_KEY = "autotune_key", "autotune_choices"
 """In a cache's header: the key's values by name, and the key of the chosen row for the digest of each search."""
 

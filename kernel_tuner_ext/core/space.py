@@ -1,9 +1,13 @@
 """Search spaces: the one interface through which strategies see listed and implicit spaces."""
 
+import functools
+import json
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 Config = tuple[Any, ...]
 """One value for each parameter, in the order of the space's `tune_params`."""
@@ -112,3 +116,20 @@ class ListedSpace(Space):
             if value != config[i]
         )
         return [other for other in changed if other in self._members]
+
+    def config_of(self, params: Params) -> Config:
+        """JSON also widens NumPy's floats, and turns nested tuples into lists."""
+        config = super().config_of(params)
+        if not self._by_stored_form:
+            return config
+        pairs = zip(self.tune_params, config, strict=True)
+        return tuple(self._by_stored_form.get((name, _stored_form(value)), value) for name, value in pairs)
+
+    @functools.cached_property
+    def _by_stored_form(self) -> dict[tuple[str, str], Any]:
+        pairs = ((name, value) for name, values in self.tune_params.items() for value in values)
+        return {(name, _stored_form(x)): x for name, x in pairs if isinstance(x, tuple | np.floating)}
+
+
+def _stored_form(value: Any) -> str:
+    return json.dumps(value, default=lambda each: each.item() if isinstance(each, np.generic) else str(each))

@@ -76,7 +76,6 @@ class Request:
         report_dir: PathLike | None = None,
         replay_mode: str | None = None,
         clock_control: str | None = None,
-        cache_control: str | None = None,
     ) -> "Request":
         """Return a request in which missing arguments come from the NCU_* variables. Lists may be comma-separated."""
         if preset is None and sections is None and metrics is None:
@@ -92,7 +91,6 @@ class Request:
             Path(folder).absolute() if folder else None,
             replay_mode or os.environ.get("NCU_REPLAY_MODE", "").strip().lower() or "kernel",
             clock_control or "none",
-            cache_control or "none",
         )
 
     def __post_init__(self) -> None:

@@ -69,11 +69,14 @@ class Journal:
                         self.path.unlink()
 
     def _parse(self, lines: list[bytes]) -> None:
-        try:
-            for stored in map(json.loads, lines[-1:]):
+        """The last whole line counts. A torn one, as from a full disk, was not followed by a change."""
+        for line in reversed(lines):
+            with contextlib.suppress(ValueError, KeyError, TypeError):
+                stored = json.loads(line)
                 self.originals, self.run = dict(stored["originals"]), stored["run"]
-        except (ValueError, KeyError, TypeError) as error:
-            raise DeviceError(f"{self.path} is damaged ({error}). Check the settings, and delete it.") from None
+                return
+        if lines:
+            raise DeviceError(f"{self.path} is damaged. Check the settings, and delete it.")
 
     @contextlib.contextmanager
     def record_undo(self, setting: str, original: Any) -> Iterator[None]:
@@ -98,7 +101,7 @@ class Journal:
 
     def _save(self) -> None:
         try:
-            with self.path.open("a") as file:  # the newline comes first, since 0.1.0 did not end its line
+            with self.path.open("a") as file:  # the newline comes first, as the file need not end with one
                 file.write("\n" + json.dumps({"run": self.run, "originals": self.originals}))
         except OSError as error:
             raise DeviceError(f"{self.path} cannot be written: {error.strerror}.") from None

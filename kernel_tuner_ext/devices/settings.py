@@ -20,10 +20,10 @@ from kernel_tuner_ext.devices.controls import Controls, Sweep
 from kernel_tuner_ext.devices.journal import STAND_IN_MARK, Journal, abandoned_journals, journals_of
 from kernel_tuner_ext.devices.nvml import NvmlGpu, StandInNvml, cuda_pci_addresses
 from kernel_tuner_ext.devices.nvml.controls import NvmlControls
-from kernel_tuner_ext.devices.signals import exiting_on_termination, uninterrupted
 from kernel_tuner_ext.devices.tegra import TEGRA_IDENTITY_PREFIX, Tegra
 from kernel_tuner_ext.errors import DeviceError, InputError
 from kernel_tuner_ext.files import PathLike
+from kernel_tuner_ext.signals import exiting_on_termination, uninterrupted
 
 RESTORE_ADVICE = "Run `kte doctor --restore`, as root if the sweep ran as root."
 

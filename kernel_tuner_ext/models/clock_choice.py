@@ -13,7 +13,7 @@ _SWEEP_REACH = 0.1  # to either side of the best clock, since other configuratio
 
 
 def clocks_to_probe(supported: Iterable[int], count: int = 6) -> list[int]:
-    """At most `count` of the `supported` clocks in MHz, evenly spread from a third of the highest to the highest."""
+    """At most `count` of the `supported` clocks in MHz, evenly spread from 35% of the highest to the highest."""
     clocks = _ascending(supported)
     return _nearest(clocks, np.linspace(clocks[-1], max(clocks[0], _LOWEST_PROBE_SHARE * clocks[-1]), count))
 

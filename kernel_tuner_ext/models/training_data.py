@@ -9,8 +9,10 @@ from typing import Any
 
 import pandas as pd
 
+from kernel_tuner_ext import compat
 from kernel_tuner_ext.caches import read_cache
 from kernel_tuner_ext.caches.columns import key_of_kind, kind_of
+from kernel_tuner_ext.caches.compatibility import l2_mode
 from kernel_tuner_ext.core.rows import OUTDATED_KEY
 from kernel_tuner_ext.errors import InputError, KteWarning
 from kernel_tuner_ext.files import PathLike
@@ -61,6 +63,8 @@ class Caches:
         devices = sorted({header["device_name"] for header in headers} - {""})
         if len(devices) > 1:
             raise InputError(f"The caches come from {' and '.join(devices)}. Train a model for each device.")
+        if len(set(map(l2_mode, headers))) > 1:
+            raise InputError("The caches were measured with a warm and with a cold L2 cache. Train a model for each.")
         listed = GpuTable(*data.gpu_files).get("".join(devices))
         self.about: dict[str, Any] = {
             "device": "".join(devices),
@@ -138,9 +142,14 @@ def files_in(source: PathLike, suffixes: tuple[str, ...]) -> list[Path]:
     return sorted(path for path in files if not path.name.startswith((".", "~$")))
 
 
+def cache_files(source: PathLike) -> list[Path]:
+    """The file itself, or a folder's JSON files, but for saved models and the table of GPUs."""
+    files = files_in(source, (".json", ".json.gz"))
+    return [path for path in files if path.name != SPECIFICATIONS and not is_model_file(path)]
+
+
 def _cache_files(source: PathLike) -> list[Path]:
-    files = [path for path in files_in(source, (".json", ".json.gz")) if not is_model_file(path)]
-    if not files or [path.name for path in files] == [SPECIFICATIONS]:
+    if not (files := cache_files(source)):
         raise InputError(f"{source} holds neither caches nor CSV files with a column mean_ms. Name another.")
     return files
 
@@ -153,6 +162,6 @@ def _successful_rows(path: Path, allow_emulated: bool) -> pd.DataFrame:
             raise InputError(f"{what}. Leave it out, or pass --allow-emulated.")
         warnings.warn(f"{what}.", KteWarning, 2)
     table = current_rows(table, table.attrs["tune_params_keys"])  # here, because a failed row is current too
-    if table["__error__"].notna().all():
+    if table[compat.ERROR_KEY].notna().all():
         raise InputError(f"{path} has no successful row. Leave it out.")
-    return table[table["__error__"].isna()]
+    return table[table[compat.ERROR_KEY].isna()]

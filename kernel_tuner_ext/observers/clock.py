@@ -81,4 +81,4 @@ class ClockObserver(SustainedObserver):
         expected = {key: statistics.median(clocks) for key, clocks in seen.items()}
         expected |= {key: self.params[name] * scale for name, (key, scale) in _ASKED.items() if name in self.params}
         held = all(abs(clock - expected[key]) <= _HELD_WITHIN_MHZ for key, clocks in seen.items() for clock in clocks)
-        return {**{key: statistics.fmean(clocks) for key, clocks in seen.items()}, "clock_held": held}
+        return {key: statistics.fmean(clocks) for key, clocks in seen.items()} | ({"clock_held": held} if seen else {})

@@ -48,6 +48,7 @@ class PowerObserver(SustainedObserver):
     prefix: str
     max_window_s = THROTTLED_WINDOW_S
     power_source: PowerSource
+    _most_of_limit = _IMPLAUSIBLE
 
     def __init__(self, *, optional: bool = False, hardware: Hardware | None = None) -> None:
         self.optional, self.hardware = optional, hardware or Hardware()
@@ -123,7 +124,7 @@ class PowerObserver(SustainedObserver):
         limit_w = self._window.power_limit_w
         if not estimate or not launch_ms:
             return row | {"energy_absent": f"the sensor gave no reading in {end_s:.1f} s"}
-        if limit_w and estimate.watts > _IMPLAUSIBLE * limit_w:
+        if limit_w and estimate.watts > self._most_of_limit * limit_w:
             return row | {"energy_absent": f"the sensor read {estimate.watts:.0f} W under a limit of {limit_w:.0f} W"}
         joules, self._last_w = estimate.watts * launch_ms / 1000, estimate.watts
         return row | {

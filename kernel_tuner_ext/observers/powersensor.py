@@ -1,6 +1,7 @@
 """Energy per launch from a PowerSensor3."""
 
 import contextlib
+import math
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -62,6 +63,7 @@ class PowerSensorObserver(PowerObserver):
     """
 
     prefix = "ps"
+    _most_of_limit = math.inf  # its pairs may feed more than the GPU
     _release: weakref.finalize | None = None
     _gpu: NvmlGpu | None = None  # where there is one, it tells when a load is throttled and needs longer
 
@@ -98,9 +100,13 @@ class PowerSensorObserver(PowerObserver):
     def temperature_c(self) -> float | None:
         return self._gpu.temperature_c() if self._gpu else None
 
+    def begin(self, load: SustainedLoad) -> None:
+        super().begin(load)
+        self._window.power_limit_w = self._gpu.enforced_power_limit_w() if self._gpu else None
+
     def poll(self, load: SustainedLoad) -> bool:
-        if self._gpu and self._gpu.throttle_reasons():
-            self._window.note_throttling(load.now_s())
+        if self._gpu and (reasons := self._gpu.throttle_reasons()):
+            self._window.note_throttling(load.now_s(), by_power_cap=set(reasons) == {"power_cap"})
         return super().poll(load)
 
     def finish(self, load: SustainedLoad) -> dict[str, Any]:

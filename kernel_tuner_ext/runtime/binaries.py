@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from kernel_tuner_ext.core import Binary, Kernel
-from kernel_tuner_ext.errors import CompileError
-from kernel_tuner_ext.files import cache_folder
+from kernel_tuner_ext.errors import CompileError, InputError
+from kernel_tuner_ext.files import cache_folder, replace_atomically
 
 
 def stored_binary(kernel: Kernel, conditions: Any, build: Callable[[], Binary]) -> Binary:
@@ -29,11 +29,10 @@ def stored_binary(kernel: Kernel, conditions: Any, build: Callable[[], Binary]) 
     if (binary := build()).error is not None:
         raise CompileError(binary.error)
     content = json.dumps(binary.symbols).encode() + b"\n" + binary.code
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError, InputError):
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:  # other processes may be storing the same
-            (partial := Path(folder, "binary")).write_bytes(_checksum(content) + b"\n" + content)
-            partial.replace(path)
+        with replace_atomically(path) as file:
+            file.write(_checksum(content) + b"\n" + content)
     return binary
 
 

@@ -20,7 +20,7 @@ from kernel_tuner_ext.errors import DeviceError, MissingExtra
 from kernel_tuner_ext.runtime.binaries import source_with_files
 from kernel_tuner_ext.runtime.target import Recipe, Target
 
-_MAJOR, _MINOR, _MAX_DYNAMIC_SHARED_BYTES, _CAPTURE_RELAXED = 75, 76, 8, 2  # from cuda.h
+_MAJOR, _MINOR, _MAX_DYNAMIC_SHARED_BYTES = 75, 76, 8  # from cuda.h
 
 _KEPT_MAPS = 256
 """For each tensor map, at so many addresses. A caching allocator hands out the same few again and again."""
@@ -68,7 +68,7 @@ class CudaTarget(Target):
     def _current(self) -> Iterator[None]:
         """The first call may come while a graph is captured, which forbids a thread much of the driver."""
         driver.call("cuCtxPushCurrent_v2", self._context)
-        driver.call("cuThreadExchangeStreamCaptureMode", byref(mode := c_int(_CAPTURE_RELAXED)))
+        driver.call("cuThreadExchangeStreamCaptureMode", byref(mode := c_int(driver.CAPTURE_RELAXED)))
         try:
             yield
         except RuntimeError as error:

@@ -10,16 +10,18 @@ _INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 
 
 def header_digests(text: str, compiler_options: Sequence[str]) -> dict[str, str]:
-    """Of those in the current folder or in one that the options name, included directly or not."""
-    return dict(_headers(text, [Path(), *_include_folders(compiler_options)], set()))
+    """Of those in the current folder or in one that the options name, included directly or not, or by an option."""
+    folders = map(Path, _values(compiler_options, "-I|-isystem|-iquote|-idirafter|--include-path"))
+    forced = (f'#include "{name}"\n' for name in _values(compiler_options, "-include|--pre-include"))
+    return dict(_headers("".join(forced) + text, [Path(), *folders], set()))
 
 
-def _include_folders(options: Sequence[str]) -> Iterator[Path]:
+def _values(options: Sequence[str], flags: str) -> Iterator[str]:
     for before, option in zip(["", *options], options, strict=False):
-        if before == "-I":
-            yield Path(option)
-        elif match := re.fullmatch(r"(?:-I|--include-path=)\s*(.+)", option):
-            yield Path(match[1])
+        if re.fullmatch(flags, before):
+            yield option
+        elif match := re.fullmatch(rf"(?:{flags})[=\s]*(.+)", option):
+            yield match[1]
 
 
 def _headers(text: str, folders: Sequence[Path], seen: set[Path]) -> Iterator[tuple[str, str]]:

@@ -169,6 +169,13 @@ class LoadedKernel:
         if not isinstance(first, np.ndarray):
             runs, lies = ("a GPU", "the host") if self._is_on_gpu else ("arrays of the host", "a GPU")
             raise InputError(f"{self.name} runs on {runs}, and its arguments are on {lies}. Move them.")
+        on_host = {n: x for n, x in zip(form, given, strict=True) if isinstance(x, np.ndarray)}
+        for position, array in on_host.items():
+            if (argument := self.arguments[position]).role != "input":
+                if not array.flags.writeable:
+                    raise InputError(f"{self.name} may write {argument.name}, which is read-only. Give a copy.")
+                if any(np.shares_memory(array, other) for n, other in on_host.items() if n != position):
+                    raise InputError(f"{self.name}: {argument.name} and another argument share memory. Give a copy.")
         try:
             import cupy
         except ImportError:

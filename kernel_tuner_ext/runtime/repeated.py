@@ -8,10 +8,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch._C._dynamo import guards
 
 from kernel_tuner_ext.core import Runnable
 from kernel_tuner_ext.runtime.arrays import HOST
+
+_guards: Any = torch._C._dynamo.guards
 
 
 class RepeatedCall:
@@ -27,11 +28,11 @@ class RepeatedCall:
     ) -> None:
         self._runnable, self._values, self._alignment = runnable, list(values), alignment
         fixed = {"dynamic_dims_sizes": None, "dynamic_dims_strides": None}
-        self._inputs = [(position, guards.TensorGuards(x, **fixed).check) for position, x in inputs.items()]
+        self._inputs = [(position, _guards.TensorGuards(x, **fixed).check) for position, x in inputs.items()]
         self._allocated = [(position, (tuple(x.shape), x.stride(), x.dtype)) for position, x in allocated.items()]
         self._has_gradients = any(x.requires_grad for x in inputs.values())
         self._device = next(iter(inputs.values())).get_device()
-        self._empty = guards._empty_strided_cpu if self._device == HOST else guards._empty_strided_cuda
+        self._empty = _guards._empty_strided_cpu if self._device == HOST else _guards._empty_strided_cuda
 
     def __call__(self, given: Sequence[Any]) -> list[torch.Tensor] | None:
         """What it has allocated. If anything differs from the last call, it does nothing and returns None."""

@@ -1,18 +1,17 @@
-"""The strategies that learn nothing: random search and grid search."""
+"""The strategies that learn nothing: random search, grid search and a given list."""
 
 import itertools
 import random
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from kernel_tuner_ext.core import Config, ListedSpace
+from kernel_tuner_ext.core.rows import Row
+from kernel_tuner_ext.core.strategy import Runner, TuningOptions
 from kernel_tuner_ext.search.history import BaseStrategy, History
 
 _GRID_BATCH_CONFIGS = 64  # The order does not depend on results, so a batch can be long enough to fill any pool.
-
-_POPULATIONS = {"bayes_opt": 20, "diff_evo": 16, "firefly_algorithm": 20}
-"""Kernel Tuner 1.5's default `popsize`, of its strategies that fail on a space with fewer configurations."""
 
 
 class Random(BaseStrategy):
@@ -30,15 +29,14 @@ class Grid(BaseStrategy):
         _measure_in_order(history, configs, _GRID_BATCH_CONFIGS)
 
 
-def is_first_generation(searchspace: Any, strategy: str, options: Mapping[str, Any]) -> bool:
-    """Whether one of Kernel Tuner's strategies would begin by drawing its whole `Searchspace`, or more than that.
+class Listed:
+    """Measures just these configurations."""
 
-    Many fail there, and `Random` does what they would have done.
-    """
-    population = options.get("popsize", _POPULATIONS[strategy]) if strategy in _POPULATIONS else 1
-    if strategy == "diff_evo" and options.get("popsize_times_dimensions", True):
-        population *= len(searchspace.get_true_tunable_params())
-    return searchspace.size <= max(population, 1)
+    def __init__(self, configs: Sequence[Config]) -> None:
+        self._configs = configs
+
+    def tune(self, searchspace: Any, runner: Runner, tuning_options: TuningOptions) -> list[Row | None]:
+        return runner.run(self._configs, tuning_options)
 
 
 def breadth_first(history: History) -> Iterator[Config]:

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from kernel_tuner_ext.core import Config, Space
 from kernel_tuner_ext.core.rows import Row, config_key
 from kernel_tuner_ext.core.strategy import Runner, Strategy, TuningOptions
 from kernel_tuner_ext.errors import InputError
-from kernel_tuner_ext.search.baselines import Random, breadth_first, is_first_generation
+from kernel_tuner_ext.search.baselines import Random, breadth_first
 from kernel_tuner_ext.search.history import BaseStrategy, History, first_new
 
 _LISTED_CONFIGS = 2000
@@ -21,6 +21,9 @@ _LISTED_CONFIGS = 2000
 
 _MOST_IDLE_CALLS = 2000
 """A strategy has converged if so many calls in a row ask for nothing new. They cost no budget, so it would not end."""
+
+_POPULATIONS = {"bayes_opt": 20, "diff_evo": 16, "firefly_algorithm": 20}
+"""Kernel Tuner 1.5's default `popsize`, of its strategies that fail on a space with fewer configurations."""
 
 _MULTI_OBJECTIVE = ("nsga2", "nsga3")
 
@@ -38,6 +41,17 @@ def adapted(name: str, own: Any, seed: int | None) -> Strategy:
     return OnListedRegion(compat.stock("strategies.wrapper").OptAlgWrapper(own), seed, name)
 
 
+def is_first_generation(searchspace: Any, strategy: str, options: Mapping[str, Any]) -> bool:
+    """Whether one of Kernel Tuner's strategies would begin by drawing its whole `Searchspace`, or more than that.
+
+    Many fail there, and `Random` does what they would have done.
+    """
+    population = options.get("popsize", _POPULATIONS[strategy]) if strategy in _POPULATIONS else 1
+    if strategy == "diff_evo" and options.get("popsize_times_dimensions", True):
+        population *= len(searchspace.get_true_tunable_params())
+    return searchspace.size <= max(population, 1)
+
+
 class OnListedRegion:
     """Gives a strategy Kernel Tuner's `Searchspace` for a region, which also has the members of the whole `Space`.
 
@@ -50,7 +64,9 @@ class OnListedRegion:
 
     def tune(self, searchspace: Any, runner: Runner, tuning_options: TuningOptions) -> Sequence[Row | None]:
         if not isinstance(searchspace, Space):
-            return self._strategy.tune(searchspace, runner, tuning_options)
+            with contextlib.nullcontext() if self.seed is None else _seeded(self.seed):
+                seeded = tuning_options if self.seed is None else type(tuning_options)(tuning_options, seed=self.seed)
+                return self._strategy.tune(searchspace, runner, seeded)
         region = _region(History(searchspace, runner, tuning_options), random.Random(self.seed))
         if is_first_generation(region, self._name, {}):
             return Random(self.seed).tune(searchspace, runner, tuning_options)

@@ -22,8 +22,10 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
     for status, meaning in {
         401: "The secret is missing or wrong",
         403: "The request comes from a web page",
+        408: "The body has not arrived in time",
         413: "The body is too long",
         422: "The body is not a job, or the reference fails by itself",
+        500: "The evaluator has failed",
         503: "The queue is full. Try again",
     }.items()
 }

@@ -8,9 +8,9 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from kernel_tuner_ext.devices.signals import exiting_on_termination
 from kernel_tuner_ext.errors import InputError, MissingExtra
 from kernel_tuner_ext.files import PathLike, read_text
+from kernel_tuner_ext.signals import exiting_on_termination
 from kernel_tuner_ext.workflows.evaluation.evaluator import Evaluator
 from kernel_tuner_ext.workflows.evaluation.result import EvalOptions
 

@@ -10,7 +10,7 @@ from kernel_tuner_ext.workflows.evaluation.result import MAX_TRIALS, Evaluation,
 
 class Job(BaseModel):
     ref_code: str = Field(min_length=1, description="The text of a file with Model, get_inputs and get_init_inputs")
-    custom_code: str = Field(min_length=0, description="The text of a file with ModelNew")
+    custom_code: str = Field(description="The text of a file with ModelNew")
     num_trials: int | None = Field(
         None, ge=1, le=MAX_TRIALS, description="Timed calls of each side; at least 8 are made"
     )

@@ -1,4 +1,4 @@
-"""Descriptions from outside to sketches, and back: Ansor's logs, MetaSchedule's databases and ONNX models.
+"""Descriptions from outside to sketches, and back: Ansor's logs, MetaSchedule's databases, and ONNX and PyTorch graphs.
 
 A sketch is a workload with the schedules that are already known for it. `Axis`, `Tensor`, `Workload` and the
 activations are offered here because users state their own operators in them.

@@ -142,7 +142,7 @@ class Sketch:
         language, workload = language or ("c" if self.is_for_cpu else "cuda"), self.workload
         device = self._device(language, device) or DeviceInfo()
         if language == "cuda":
-            compat.patch_cupy_uuid()
+            compat.patch_backends()
             # Kernel Tuner does not raise a function's limit for dynamic shared memory.
             static = min(device.shared_bytes_per_block, STATIC_SHARED_BYTES)
             device = dataclasses.replace(device, shared_bytes_per_block=static)

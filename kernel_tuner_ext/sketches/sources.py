@@ -35,10 +35,13 @@ def open_sketches(
     workloads: Iterable[str] = (),
     dtype: str | None = None,
     hints: Iterable[str] = (),
+    *,
+    replays: bool = True,
 ) -> Sequence[Sketch]:
     """The sketches of a log or of a workload; at least one. With `record`, only that record's.
 
-    `workloads` are the values of `--workload`, whose files are run, and `hints` those of `--hint`.
+    `workloads` are the values of `--workload`, whose files are run, and `hints` those of `--hint`. Unless the caller
+    `replays` it, a record that cannot be translated still chooses its workload.
     """
     custom = load_functions(workloads)
     if is_workload(source, custom):
@@ -46,6 +49,9 @@ def open_sketches(
             raise InputError(f"{source} is a workload and has no records. Leave out --record, or give a log.")
         return [Sketch.from_workload(source, custom, dtype)]
     log = load_sketches(source, custom, hints)
+    chosen = None if replays or record not in range(len(log.records)) else log.records[record or 0]
+    if chosen and chosen.unsupported and (own := [each for each in log if each.task == chosen.task]):
+        return [dataclasses.replace(own[0], records=[]).with_dtype(dtype)]
     sketches = [sketch.with_dtype(dtype) for sketch in _usable(source, log, record)]
     return dataclasses.replace(log, sketches=sketches) if record is None else sketches
 
@@ -64,7 +70,7 @@ def open_any_sketches(
 ) -> Sequence[AnySketch]:
     """As `open_sketches`, and also for a MetaSchedule database or a folder of its exported kernels."""
     if not database_folder(source) and not Path(source).is_dir():
-        return open_sketches(source, record, workloads, dtype, hints)
+        return open_sketches(source, record, workloads, dtype, hints, replays=False)
     refuse_dtype(source, dtype)
     if database_folder(source):
         return open_database(source, record)
@@ -101,8 +107,8 @@ def joined(found: Iterable[AnySketch]) -> Sequence[AnySketch]:
 def within_ansor(found: Sequence[AnySketch]) -> list[Sketch]:
     """The sketches, without the parameters that Ansor lacks."""
     sketches = [dataclasses.replace(each, ansor_only=True) for each in found if isinstance(each, Sketch)]
-    if not sketches:
-        raise InputError("--ansor-only goes with an Ansor log or a workload. Leave it out.")
+    if len(sketches) < len(found) or not sketches:
+        raise InputError("--ansor-only goes only with Ansor logs and workloads. Leave it out.")
     return sketches
 
 

@@ -29,6 +29,9 @@ _LIMIT_SHARE, _USUAL_S = 0.2, 6.0
 _REASON_CHARACTERS = 300
 """Enough for the first sentences of a library's error."""
 
+_LOADING_S = 60.0
+"""What a library gets on top of the timeout, to be imported and to choose its algorithm."""
+
 
 @dataclass(frozen=True)
 class BaselinePass(Pass):
@@ -36,12 +39,7 @@ class BaselinePass(Pass):
 
     It is measured as the fastest row and the one of least energy were: at their device settings, and in long windows
     if they are confirmed. A resumed run keeps a measurement until the library or this package has changed.
-
-    Attributes:
-        loading_s: What a library gets on top of the timeout, to be imported and to choose its algorithm.
     """
-
-    loading_s: float = 60.0
 
     def prepare(self, state: RunState) -> None:
         baseline = next((each for each in state.problem.baselines if not _unavailable(each, state)), None)
@@ -80,7 +78,7 @@ class BaselinePass(Pass):
         devices = state.devices
 
         def window(candidate: Candidate, seconds: float) -> Outcome:
-            limits = MeasureLimits(seconds, loading_s=self.loading_s)
+            limits = MeasureLimits(seconds, loading_s=_LOADING_S)
             job = Job(settings, candidate, limits=limits, max_error=baseline.max_error)
             try:
                 return devices.measure(job, devices.usable[0]).result()

@@ -4,7 +4,6 @@ import contextlib
 import os
 import pickle
 import queue
-import sys
 import tempfile
 import threading
 from collections.abc import Callable
@@ -41,8 +40,7 @@ _ENVIRONMENT = {
 
 def default_pool_size() -> int:
     """A process for every core but one, which the parent and the worker share."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    return max(1, min(cores - 1, _MAX_COMPILERS))
+    return max(1, min(len(os.sched_getaffinity(0)) - 1, _MAX_COMPILERS))
 
 
 class CompilePool:

@@ -16,8 +16,8 @@ from kernel_tuner_ext.core import Binary, Candidate, Data
 from kernel_tuner_ext.core.clock import Clock
 from kernel_tuner_ext.devices import Hardware
 from kernel_tuner_ext.devices.settings import RESTORE_ADVICE, Sweep, describe_abandoned
-from kernel_tuner_ext.devices.signals import exiting_on_termination
 from kernel_tuner_ext.errors import DeviceError, InputError, KteWarning
+from kernel_tuner_ext.signals import exiting_on_termination
 from kernel_tuner_ext.tuning.cluster import RayWorkerHandle, ray_workers
 from kernel_tuner_ext.tuning.compile_pool import BinaryRef, CompilePool, default_pool_size
 from kernel_tuner_ext.tuning.jobs import Job, Outcome, WorkerConfig, WorkerInfo

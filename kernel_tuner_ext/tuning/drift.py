@@ -4,7 +4,7 @@ import warnings
 
 from kernel_tuner_ext.core import Config
 from kernel_tuner_ext.core.clock import Clock
-from kernel_tuner_ext.core.rows import Row
+from kernel_tuner_ext.core.rows import NOTABLE_DRIFT, Row
 from kernel_tuner_ext.errors import KteWarning
 from kernel_tuner_ext.tuning.jobs import MeasureLimits
 
@@ -13,9 +13,6 @@ LONG_WINDOW_S = 0.8
 
 INTERVAL_S = 60.0
 """Between two checks, which then take about 1% of a run."""
-
-_WORRYING_DRIFT = 0.03
-"""As large as the uncertainty of a short window."""
 
 
 def long_window(config: Config) -> MeasureLimits:
@@ -67,7 +64,7 @@ class DriftMonitor:
             self._first[device] = row[self._key]
             return
         drift = self._drift[device] = row[self._key] / self._first[device] - 1
-        if abs(drift) > _WORRYING_DRIFT and not self._warned:
+        if abs(drift) > NOTABLE_DRIFT and not self._warned:
             self._warned = True
             message = f"The same kernel now takes {drift:+.1%} energy compared with the start of the run."
             warnings.warn(f"{message} Rows carry that as anchor_drift; check the device's cooling.", KteWarning, 2)

@@ -25,7 +25,7 @@ _MEMORY_FAULTS = (
     "memory exhausted",
     "Killed",
 )
-_QUOTED_SOURCE = re.compile(r'^ *\d+ \| .*|"[^"\n]*"', re.MULTILINE)
+_QUOTED_SOURCE = re.compile(r'^ *\d+ \| .*|"[^"\n]*"|‘[^’\n]*’', re.MULTILINE)
 
 _LEAST_FREE_BYTES = 1 << 20
 """With less room than this, a compiler's failure says nothing about the source."""

@@ -7,7 +7,7 @@ from kernel_tuner_ext.tuning.jobs import MeasureLimits
 from kernel_tuner_ext.tuning.passes import Pass, RunState
 
 _MOST_FINALISTS, _BEHIND = 4, 0.06
-"""Rows within this share of the fastest. Helion's authors saw a kernel that was so far behind win in long windows."""
+"""Rows within this share of the fastest can still win under a power limit."""
 
 _WINDOW_S = 0.25
 """Each gets two. Together they keep the GPU loaded for long enough that its power limit acts."""
@@ -21,7 +21,8 @@ class Finalists(Pass):
         times = {space.config_of(row): row["time"] for row in rows.values() if compat.ERROR_KEY not in row}
         ranked = sorted((config for config in times if config in space), key=times.__getitem__)
         configs = [config for config in ranked[:_MOST_FINALISTS] if times[config] <= (1 + _BEHIND) * times[ranked[0]]]
-        if len(configs) < 2 or not state.devices.info.replays_graphs:
+        has_rival = len(configs) > 1 or any(row.get("confirmed") for row in rows.values())  # of an earlier search
+        if not (configs and has_rival) or not state.devices.info.replays_graphs:
             return
         first, second = (
             dict(state.scheduler.measure(order, limits=lambda config: MeasureLimits(_WINDOW_S)))

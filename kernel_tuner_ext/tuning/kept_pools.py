@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol, TypeVar
 
-from kernel_tuner_ext.devices.signals import exiting_on_termination
+from kernel_tuner_ext.signals import exiting_on_termination
 
 _IDLE_S = 15.0
 """A few times what starting them takes. Meanwhile the worker holds a CUDA context, but no data on the device."""

@@ -8,9 +8,9 @@ from kernel_tuner_ext import compat
 from kernel_tuner_ext.core.objectives import costs_of
 from kernel_tuner_ext.core.rows import DATA_KEY, REASON_KEY, Row, config_key, energy_key
 from kernel_tuner_ext.errors import KteWarning
-from kernel_tuner_ext.runtime.winners import front_keys
 from kernel_tuner_ext.tuning.jobs import MeasureLimits
 from kernel_tuner_ext.tuning.passes import RunState
+from kernel_tuner_ext.tuning.stored_kernels import front_keys
 
 _LEADERS, _OTHERS = 4, 4
 """So many of the best rows, and so many spread over the rest, stand for the whole cache."""

@@ -16,10 +16,10 @@ from kernel_tuner_ext.core.objectives import Objective
 from kernel_tuner_ext.core.rows import DIGEST_KEY, OUTDATED_KEY, Row, row_key
 from kernel_tuner_ext.errors import CacheError, InputError, KteWarning
 from kernel_tuner_ext.files import PathLike
-from kernel_tuner_ext.runtime.winners import front_keys
 from kernel_tuner_ext.tuning.device_pool import DevicePool
 from kernel_tuner_ext.tuning.results import marked_outdated
 from kernel_tuner_ext.tuning.scheduler import generate_ahead
+from kernel_tuner_ext.tuning.stored_kernels import front_keys
 
 Header = dict[str, Any]
 Rows = dict[str, Row]
@@ -108,10 +108,16 @@ def _compared(old: Document, header: Header, space: Space) -> tuple[Header, Rows
     changes = [
         f"{name}: {json.dumps(then)} then, {json.dumps(now)} now"
         for name, (then, now) in differences(old_header, header).items()
+        if not (name == "headers" and _records_more(then, now))
     ]
     if not changes and old_header["tune_params_keys"] != header["tune_params_keys"]:
         changes = ["parameters: they are in another order, in which some rows cannot be told apart"]
     return old_header, rows, changes or _missing_keys(rows, header)
+
+
+def _records_more(then: Any, now: Any) -> bool:
+    """A cache of format 1 lacks the headers that a source gets through `-include` or `-isystem`."""
+    return isinstance(then, dict) and isinstance(now, dict) and then.items() <= now.items()
 
 
 def _refuse_changes(writer: CacheWriter, rows: Rows, changes: Sequence[str]) -> None:

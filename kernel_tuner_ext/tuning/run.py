@@ -17,7 +17,6 @@ from kernel_tuner_ext.core.objectives import Objective
 from kernel_tuner_ext.core.rows import KERNELS_KEY, TIMINGS, Row, config_key, row_key
 from kernel_tuner_ext.core.strategy import FrontSearch, Strategy, TuningOptions
 from kernel_tuner_ext.files import PathLike
-from kernel_tuner_ext.runtime.winners import kernels_to_store
 from kernel_tuner_ext.tuning.confirmation import Confirmation
 from kernel_tuner_ext.tuning.device_pool import DevicePool
 from kernel_tuner_ext.tuning.passes import Pass, RunState
@@ -26,6 +25,7 @@ from kernel_tuner_ext.tuning.results import ResultStore
 from kernel_tuner_ext.tuning.resume import make_header, resume, with_outdated_priors
 from kernel_tuner_ext.tuning.runner import TuningRunner
 from kernel_tuner_ext.tuning.scheduler import Scheduler
+from kernel_tuner_ext.tuning.stored_kernels import kernels_to_store
 
 DROP_FACTOR = 6.0
 """A GPU at its limit draws under six times its power at rest, so a kernel this much slower also uses more energy."""

@@ -8,8 +8,9 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
+from kernel_tuner_ext.core.device import is_read_only
 from kernel_tuner_ext.counters import Ncu, Request
-from kernel_tuner_ext.devices import Hardware, Tegra, is_read_only
+from kernel_tuner_ext.devices import Hardware, Tegra
 from kernel_tuner_ext.devices.nvml.controls import NvmlControls
 from kernel_tuner_ext.devices.rapl import Rapl
 from kernel_tuner_ext.devices.settings import RESTORE_ADVICE, describe_abandoned

@@ -14,7 +14,7 @@ from kernel_tuner_ext.core import Problem
 from kernel_tuner_ext.core.dominance import front_of
 from kernel_tuner_ext.core.objectives import Objective
 from kernel_tuner_ext.core.rows import Row, energy_key
-from kernel_tuner_ext.errors import InputError
+from kernel_tuner_ext.errors import CacheError, InputError
 from kernel_tuner_ext.files import open_text
 from kernel_tuner_ext.sketches import Sketch
 
@@ -49,7 +49,7 @@ def nearest_caches(folder: Path, workload: Workload, device_name: str) -> list[P
     files = itertools.islice(sorted([*folder.glob("*.json"), *folder.glob("*.json.gz")]), _MOST_FILES)
     found = []
     for path in files:
-        with contextlib.suppress(InputError, OSError):  # it is no cache of a sketch
+        with contextlib.suppress(InputError, CacheError, OSError):  # it is no cache of a sketch
             if path.is_file() and path.stat().st_size < _LARGEST_BYTES:
                 with open_text(path, only_sniffing=True) as file:
                     header = reader.header if (reader := CacheReader(path, file)).find_header() else {}
@@ -61,7 +61,7 @@ def nearest_caches(folder: Path, workload: Workload, device_name: str) -> list[P
 
 def winners_in(path: Path) -> Iterator[Row]:
     """The fastest row and the one of least energy."""
-    with contextlib.suppress(InputError):
+    with contextlib.suppress(InputError, CacheError):
         rows = list(read_document(path).rows.values())
         for key in filter(None, ("time", energy_key({key for row in rows for key in row}))):
             yield from (rows[number] for number in front_of(rows, [Objective(key)])[:1])

@@ -16,6 +16,7 @@ from kernel_tuner_ext.core.objectives import Objective
 from kernel_tuner_ext.core.rows import DEVICE_SETTINGS, REASON_KEY, Row
 from kernel_tuner_ext.core.strategy import Strategy
 from kernel_tuner_ext.errors import InputError, OutOfTime
+from kernel_tuner_ext.search.stock import is_first_generation
 from kernel_tuner_ext.tuning import Confirmation, Listener
 from kernel_tuner_ext.tuning.counter_pass import CounterPass, split_observers
 from kernel_tuner_ext.tuning.device_pool import DevicePool
@@ -128,7 +129,7 @@ def _search_config(given: SimpleNamespace, devices: DevicePool, start: float, **
     further |= {"restrictions": compat.restrictions_of(searchspace), "restrictions_unmodified": unmodified}
     further["strategy"] = given.strategy
     if isinstance(given.strategy, str):
-        from kernel_tuner_ext.search.baselines import Random, is_first_generation
+        from kernel_tuner_ext.search.baselines import Random
 
         if is_first_generation(searchspace, given.strategy, options):
             chosen["strategy"] = Random(given.seed)

@@ -84,6 +84,11 @@ def test_a_front_from_power_alone_is_offered_and_labelled(kte, make_cache, tmp_p
     assert "The front has 2 of 3 rows" in (tmp_path / "r.html").read_text()
 
 
+def test_a_direction_does_not_change_which_sensor_energy_means(kte, make_cache):
+    cache = make_cache([{"x": 1, "time": 1, "ps_energy": 1, "nvml_energy": 2}], objective=["time", "nvml_energy"])
+    assert pareto_json(kte, cache, "--objective", "time,min:energy")["objectives"] == ["time", "nvml_energy"]
+
+
 def test_a_pick_off_the_front_is_spelt_out(kte, make_cache):
     out = kte("pareto", make_cache(ROWS), "--power-cap", 49)[1]
     assert "#5, off the front: x=5" in out
@@ -194,6 +199,8 @@ def test_latex_compiles(make_cache, awkward, tmp_path):
         ("--power-cap 1", "no row under 48.1 W"),
         ("--power-cap lots", "not a number"),
         ("--pick power-cap", "Give --power-cap"),
+        ("--picks", "--picks goes with --plot or --latex"),
+        ("--parameters --json", "--parameters is for the printed tables"),
         ("--reference 1", "one for each of: time, ps_energy"),
         ("--objective x", "no objective 'x'"),
         ("-o {cache}", "also an input"),

@@ -39,3 +39,12 @@ def test_first_configurations_goes_on_from_its_results(tmp_path):
     options = ["-o", tmp_path, "--backend=opencl", "--seconds=2", "--shapes", 0, 3]
     printed = run_script("benchmarks/first_configurations.py", *options, cwd=tmp_path)
     assert "1.200 times the best of 900" in printed and re.search(r"depthwise.*\n[01] of 2 are within", printed)
+
+
+@pytest.mark.slow
+def test_a_network_with_fused_layers_beside_the_library(tmp_path):
+    torch, _ = pytest.importorskip("torch"), pytest.importorskip("onnx")
+    model, path = torch.nn.Sequential(torch.nn.Conv2d(2, 4, 3), torch.nn.ReLU()), tmp_path / "model.onnx"
+    torch.onnx.export(model, (torch.zeros(1, 2, 5, 5),), path, dynamo=False)
+    options = ["--out", tmp_path / "out", "--model", path, "--backend=opencl", "--time-limit=1"]
+    assert "Sum | 1 |" in run_script("benchmarks/network_cudnn.py", *options, cwd=tmp_path)

@@ -88,6 +88,8 @@ def test_two_configurations_take_2_and_3_ms(read, text):
         ("op,time / sum,1 / min,2 / max,3", ["sum", "min", "max"]),
         ("op,time / tree,1 / scan,2 / max,4", ["tree", "scan", "max"]),
         ("x,time / 1,2 / 2,3 / auto,2.1", ["1", "2", "auto"]),
+        ("x,shared,time / 1,0,9 / 1,1,1", ["1,0", "1,1"]),
+        ("x,padding,time / 1,'none,9 / 1,row,1", ["1,none", "1,row"]),
         ("x,time,y / 1,2,1 / 1,3,2", ["1,1", "1,2"]),
     ],
 )
@@ -105,6 +107,7 @@ def test_what_only_looks_like_something_else_is_a_parameter(read, text, keys):
         ("x,time / 1,2 / 2,3 / Mittelwert,2.5", "line 4: 'Mittelwert' looks like a summary"),
         ("x,time,valid / 1,2,WAHR / 2,1,FALSCH", "'valid' seems to say which rows failed"),
         ("x,time,status / 1,2,0 / 2,1,1", "'status' seems to say which rows failed"),
+        ("x,padding,time / 1,none,9 / 1,row,1", "Words such as none and null mean an empty cell"),
         ("x,power,time / 1,2,2.5 / 1,3,1.5", "'power' may be a parameter"),
     ],
 )

@@ -78,6 +78,12 @@ def test_a_stand_in_and_a_real_device_are_never_set_from_each_others_journal(tmp
     assert (Hardware().restore_abandoned(), describe_abandoned()) == ([], [])
 
 
+def test_a_torn_last_line_leaves_the_undo_record(machine, tmp_path):
+    with abandon(machine, hardware := stand_in(tmp_path)).open("a") as journal:
+        journal.write('\n{"run": "x", "origi')
+    assert len(hardware.restore_abandoned()) == 1
+
+
 def test_a_damaged_journal_is_named_and_kept(machine):
     (machine / "GPU-1234.json").write_text("{")
     with pytest.raises(DeviceError, match=r"GPU-1234\.json is damaged"):

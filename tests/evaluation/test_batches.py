@@ -9,7 +9,7 @@ from eval_cases import REFERENCE, SLOW, WRONG, candidate
 
 from kernel_tuner_ext.errors import InputError
 from kernel_tuner_ext.workflows.evaluation.pairs import find_pairs
-from kernel_tuner_ext.workflows.evaluation.result import Evaluation
+from kernel_tuner_ext.workflows.evaluation.result import EvalOptions, Evaluation
 from kernel_tuner_ext.workflows.evaluation.speedup import conclude
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
@@ -114,3 +114,15 @@ def test_a_batch_is_resumed_and_reported(kte):
     _, text, errors = kte("eval", "p", "-o", "out", "--json", *FAST)
     assert ("a_new.py" in errors, "a_<b>.py: faster" in errors) == (False, True)
     assert json.loads(text)["results"][2]["speedup"] == float(rows[2]["speedup"])
+
+
+def test_a_candidate_for_another_problem_is_not_judged_against_the_only_reference():
+    write({"level1/19_ReLU.py": REFERENCE, "run/level_1_problem_20_sample_0_kernel.py": candidate()})
+    with pytest.raises(InputError, match="fits no reference"):
+        find_pairs("level1", "run")
+
+
+@pytest.mark.parametrize("options", [{"timeout": None}, {"trials": 1e2}, {"atol": "0"}])
+def test_an_option_of_the_wrong_type_is_named(options):
+    with pytest.raises(InputError, match=f"{next(iter(options))} is"):
+        EvalOptions(**options)

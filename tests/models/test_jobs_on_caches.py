@@ -4,6 +4,7 @@ import gzip
 import itertools
 import json
 import runpy
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -58,7 +59,8 @@ def test_one_kernel_at_a_few_clocks_gives_the_rest(model_json, sweep, tmp_path):
 def test_evaluating_across_clocks(model_json, sweep, monkeypatch):
     monkeypatch.setattr("kernel_tuner_ext.models.across_clocks.jobs._DRAWS", 1)
     cache = sweep(itertools.product(range(1, 9), CLOCKS))
-    found = model_json("evaluate", cache, "--use", "clocks", "--objective", "time")["results"]
+    again = shutil.copy(cache, cache.with_name("again.json"))
+    found = model_json("evaluate", cache, again, "--use", "clocks", "--objective", "time")["results"]
     one, three = ({r["model"]: r for r in found if r["experiment"] == name} for name in ("new_clock", "three_cells"))
     assert (one["hybrid"]["n"], three["hybrid"]["n"]) == (3 * 6, 3 * 4)
     assert one["hybrid"]["mape"] < 2 < 10 < one["analytical"]["mape"] and three["analytical"]["mape"] < 1
@@ -200,3 +202,13 @@ def test_a_model_of_layers_with_energy_knows_time_and_widens_its_interval_for_a_
         return row["predicted_nvml_energy_high"] / row["predicted_nvml_energy"] - 1
 
     assert width(new) > 1.5 * width(known)
+
+
+def test_a_folder_may_hold_a_table_of_gpus_but_not_both_states_of_the_l2(kte, write_cache, tmp_path):
+    rows = [{"x": x, "time": 1.0 + x} for x in range(30)]
+    write_cache("warm.json", ["x"], rows)
+    (tmp_path / "gpu_metrics.json").write_text("[]")
+    assert kte("model", "train", tmp_path, "-o", tmp_path / "model.json")[0] == 0
+    assert kte("report", tmp_path, "-o", tmp_path / "report.html")[0] == 0
+    write_cache("cold.json", ["x"], rows, fingerprint={"L2 cache": "cold"})
+    assert "warm and with a cold L2" in kte("model", "train", tmp_path, "-o", tmp_path / "other.json")[2]

@@ -92,3 +92,13 @@ def test_a_divided_boards_power_is_refused(tmp_path):
         pytest.raises(DeviceError, match="MIG instance"),
     ):
         kernel_tuner.tune_kernel(**c_tuning(), observers=[sensor])
+
+
+@needs("g++")
+@pytest.mark.slow
+def test_a_load_at_the_power_limit_is_given_time_to_throttle(tmp_path):
+    hardware = stand_in(tmp_path)
+    with Emulator([400] * 3) as emulator:
+        observer = PowerSensorObserver(emulator.port, hardware=hardware)
+        (row,) = tune(kernel_tuner_ext.tune_kernel, observer, [5])
+    assert row["energy_window"] > 2500 and row["ps_power"] == pytest.approx(1200, rel=0.02)

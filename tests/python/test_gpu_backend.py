@@ -23,6 +23,7 @@ def gpu(monkeypatch):
 
     class StandIn(TorchBackend):
         cache_bytes, stream, current, nodes, busy_s, refusal = 1 << 12, 1, 1, 1, 0.0, None
+        pending_s = waking_s = 0.0
         device_info, settle = GpuBackend.device_info, lambda self: None
 
         def __init__(self):
@@ -39,13 +40,15 @@ def gpu(monkeypatch):
             return {self.current}
 
         def synchronize(self):
-            if self.busy_s:
-                time.sleep(self.busy_s)
+            if seconds := self.pending_s + self.waking_s:
+                time.sleep(seconds)
+            self.pending_s = 0.0
 
         def capture(self, queue):
             if self.refusal:
                 raise RuntimeError(self.refusal)
             queue()
+            self.pending_s = self.busy_s
             return queue
 
         def mark(self):
@@ -69,10 +72,10 @@ def test_it_says_why_it_cannot_replay_a_graph(gpu):
         gpu.current = 1
 
     def reason(function=int, **state):
-        vars(gpu).update({"nodes": 1, "busy_s": 0, "refusal": None} | state)
+        vars(gpu).update({"nodes": 1, "busy_s": 0, "waking_s": 0, "refusal": None} | state)
         return kte.measure(function, seconds=0.01).eager
 
-    assert reason() is None
+    assert reason() is reason(waking_s=0.001) is None
     assert reason(nodes=0) == "it queues no work on the GPU"
     assert reason(refusal="no sync\nadvice") == "it cannot be captured in a CUDA graph (no sync)"
     assert (

@@ -143,6 +143,13 @@ def test_a_cache_of_format_1_is_generated_again(name):
     assert result.sum() == pytest.approx((inputs[0] @ inputs[1] if name == "matmul" else inputs[0]).sum(), 1e-4)
 
 
+def test_energy_from_power_goes_by_the_time_under_load():
+    rows = {"1": {"x": 1, "time": 1, "sustained_time": 3, "Watt": 50}, "2": {"x": 2, "time": 2, "Watt": 50}}
+    (path := Path("c.json")).write_text(json.dumps({"tune_params_keys": ["x"], "cache": rows}))
+    assert picked_record(path, read_document(path), "least-energy", 5, None) == 1
+    assert find_picks(read_cache(path))["least-energy"].record == 1
+
+
 def test_the_picks_are_those_of_the_analysis():
     path = ROOT / "caches/conv2d_h100.json.gz"
     document, table = read_document(path), read_cache(path)
@@ -249,3 +256,27 @@ def test_a_cache_without_its_kernel_says_what_to_do():
     assert kte.load("c.json.gz")(np.ones(64, "f"))[0] == 2
     with pytest.raises(InputError, match="lacks the source of that row"):
         kte.load("c.json", 1)
+
+
+@pytest.mark.parametrize(
+    ("options", "top"), [(["-include", "inc/two.h"], ""), (["-isystem", "inc"], "#include <two.h>")]
+)
+def test_a_header_that_an_option_brings_is_watched(options, top):
+    (header := Path("inc/two.h")).parent.mkdir()
+    header.write_text("#define TWO 2\n")
+    given = c_tuning(tune_params={"x": [0]}, cache="c.json", compiler_options=options)
+    given["kernel_source"] = top + given["kernel_source"].replace("2 * in", "TWO * in")
+    kte.tune_kernel(**given)
+    header.write_text("#define TWO 3\n")
+    with pytest.raises(CacheError, match=r"two\.h"):
+        kte.tune_kernel(**given)
+
+
+def test_the_hosts_arrays_are_checked_before_they_go_to_a_gpu():
+    kte.tune_kernel(**c_tuning(tune_params={"x": [0]}, cache="c.json"))
+    kernel, values = kte.load("c.json"), np.ones(64, "f")
+    kernel._is_on_gpu = True
+    with pytest.raises(InputError, match="share memory"):
+        kernel(values, values)
+    with pytest.raises(InputError, match="read-only"):
+        kernel(np.broadcast_to(values[:1].copy(), 64), values)

@@ -63,6 +63,11 @@ class Branches(nn.Module):
         return (self.other(shared.relu()) + self.one(shared)).relu(), shared.flatten()
 
 
+class Reciprocal(nn.Linear):
+    def forward(self, x):
+        return torch.div(2.0, x.abs() @ self.weight.abs().T)
+
+
 IMAGE = (2, 3, 7, 6)
 CASES = {
     "residual": (Block, IMAGE, ["norm residual relu", ""]),
@@ -77,6 +82,7 @@ CASES = {
         IMAGE,
         ["norm relu6", "norm silu", ""],
     ),
+    "a number over a result": (lambda: Reciprocal(4, 2), (3, 4), [""]),
     "volumes": (lambda: nn.Sequential(nn.Conv3d(2, 4, 2), nn.BatchNorm3d(4)), (1, 2, 3, 4, 5), ["norm"]),
     "a norm over rows": (lambda: nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)), (2, 4, 4), [""]),
     "a norm over columns": (lambda: nn.Sequential(nn.Linear(4, 6), nn.BatchNorm1d(6)), (3, 4), ["norm"]),

@@ -1,7 +1,9 @@
 """Strategies by name, and adding one."""
 
 import pytest
+from support import c_tuning, needs
 
+from kernel_tuner_ext import tune_kernel
 from kernel_tuner_ext.caches import read_cache
 from kernel_tuner_ext.errors import InputError
 from kernel_tuner_ext.search import STRATEGIES, make_strategy, strategies_taking
@@ -62,3 +64,10 @@ def test_kte_tune_runs_an_added_strategy(kte, tmp_path):
 def test_mistakes_are_named(name, options, message):
     with pytest.raises(InputError, match=message):
         make_strategy(name, **options)
+
+
+@needs("g++")
+def test_kernel_tuners_strategies_follow_their_seed_in_tune_kernel():
+    given = c_tuning(tune_params={"x": list(range(500))}, strategy_options={"max_fevals": 3})
+    runs = [tune_kernel(**given, strategy=make_strategy("random_sample", seed=3))[0] for _ in range(2)]
+    assert {row["x"] for row in runs[0]} == {row["x"] for row in runs[1]}

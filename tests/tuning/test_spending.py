@@ -7,6 +7,7 @@ import time
 import numpy as np
 import pytest
 from fakes import CLOCK, InOrder, fake_devices, fake_problem
+from support import c_tuning, needs
 
 from kernel_tuner_ext import tune_kernel
 from kernel_tuner_ext.backends import DeviceData, DeviceSpec
@@ -16,6 +17,7 @@ from kernel_tuner_ext.core.strategy import FrontSearch
 from kernel_tuner_ext.observers import SustainedObserver
 from kernel_tuner_ext.processes import Child
 from kernel_tuner_ext.tuning import SearchConfig, kept_pools, tune
+from kernel_tuner_ext.tuning.finalists import Finalists
 from kernel_tuner_ext.workflows.last_device import last_device, remember_device
 
 BOTH = Objective("time"), Objective("nvml_energy")
@@ -138,3 +140,20 @@ def test_a_cpu_reuses_large_buffers_for_the_next_problem_and_then_lets_the_rest_
     assert backend._buffers.spare_bytes == 2 * values.nbytes
     backend.load_kernel(kernel)
     assert backend._buffers.spare_bytes == 0
+
+
+@needs("g++")
+@pytest.mark.parametrize("values", [list(np.float32([0.1, 0.2])), [((1, 2), (3, 4)), ((5, 6), (7, 8))]])
+def test_values_that_json_changes_are_resumed(values, tmp_path):
+    given = c_tuning('const char* text = "p";', {"x": [0], "p": values}, cache=tmp_path / "c.json")
+    first, again = (tune_kernel(**given)[0] for _ in range(2))
+    assert [row["timestamp"] for row in again] == [row["timestamp"] for row in first]
+
+
+def test_a_new_leader_is_confirmed_like_the_finalists_of_an_earlier_search(tmp_path):
+    for times_ms in ([1.0, 1.01], [1.0, 1.01, 0.5]):
+        problem = fake_problem(times_ms)
+        with fake_devices() as devices:
+            devices.info = dataclasses.replace(devices.info, replays_graphs=True)
+            rows = tune(problem, devices, SearchConfig(InOrder(), passes=[Finalists()]), tmp_path / "c.json").rows
+    assert [row.get("confirmed") for row in rows.values()] == [True] * 3

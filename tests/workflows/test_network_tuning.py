@@ -14,6 +14,7 @@ from support import run_script, stand_in, wait_until
 from kernel_tuner_ext.analysis import read_network
 from kernel_tuner_ext.sketches import Sketch
 from kernel_tuner_ext.sketches.network import Layer, Network
+from kernel_tuner_ext.sketches.sources import within_ansor
 from kernel_tuner_ext.workflows.network import TunedLayer, job, layer_data, network_front, transfer, tune_network
 from kernel_tuner_ext.workflows.tune_sketches import SketchTuner, TuneOptions
 
@@ -183,3 +184,15 @@ def test_data_is_made_ahead_and_once_for_the_layers_that_fit(monkeypatch):
     wait_until(lambda: len(made) == 2)
     assert [data.given_to(x.problem(), x.workload).data() for x in (first, second, first)] == [64, 128, 64]
     assert data.given_to(problem := large.problem(), large.workload) is problem and len(made) == 2
+
+
+def test_other_layers_do_not_open_a_space_that_is_kept_to_ansors(tmp_path):
+    class Pretended(SketchTuner):
+        def problem(self, sketch):
+            return sketch.problem()
+
+    layers = [Layer(each, ["node"]) for each in within_ansor([layer(f"matmul:8,8,{n}").sketch for n in (8, 16)])]
+    tuner = Pretended(SimpleNamespace(clock=CLOCK), TuneOptions(), None, [SimpleNamespace(key="time")], {})
+    work, space = job._Job(Network(layers), tmp_path, tuner, layer_data.LayerData([])), layers[0].sketch.space()
+    work.layers[0].rows = [space.params(space.initial_configs[0]) | {"time": 1.0}]
+    assert list(work._problem(work.layers[1]).space.parts) == ["tiled"]

@@ -22,6 +22,7 @@ from kernel_tuner_ext.analysis.report.rendering import render
 from kernel_tuner_ext.analysis.sweeps import find_sweeps, sweep_panels
 from kernel_tuner_ext.caches.table import Results, table_of
 from kernel_tuner_ext.core.dominance import front_indices
+from kernel_tuner_ext.core.picks import WITHIN_PERCENT
 from kernel_tuner_ext.counters import counters_in
 from kernel_tuner_ext.counters.diagnosis import diagnose
 from kernel_tuner_ext.errors import InputError
@@ -44,7 +45,7 @@ def write_report(
     objectives: Sequence[str] | None = None,
     *,
     title: str | None = None,
-    within_percent: float = 5,
+    within_percent: float = WITHIN_PERCENT,
     power_cap_w: float | None = None,
     networks: Sequence[NetworkFolder] = (),
     reload_s: float | None = None,

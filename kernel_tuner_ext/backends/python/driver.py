@@ -2,9 +2,9 @@
 
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 
-from kernel_tuner_ext.backends.driver import library
+from kernel_tuner_ext.backends.driver import CAPTURE_RELAXED, library
 
-_CAPTURE_ACTIVE, _MODE_RELAXED = 1, 2  # from cuda.h
+_CAPTURE_ACTIVE = 1  # from cuda.h
 
 
 def is_captured(stream: int) -> bool:
@@ -23,7 +23,7 @@ def captured_nodes(stream: int) -> int:
 
 
 def begin_capture(stream: int) -> None:
-    library().cuStreamBeginCapture_v2(c_void_p(stream), _MODE_RELAXED)
+    library().cuStreamBeginCapture_v2(c_void_p(stream), CAPTURE_RELAXED)
 
 
 def abandon_capture(stream: int) -> None:

@@ -109,7 +109,7 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
 
 
 def code_digest(function: Any) -> str:
-    """Changes with the user's code that it can run, and with that code's constants, but not with comments."""
+    """Changes with the user's code that it can run, and with the numbers, strings and tuples that this code names."""
     texts = set()
     for value, is_own in reachable(function):
         if is_own:

@@ -75,7 +75,8 @@ def read_parquet(path: PathLike) -> Document:
 
 def _document(path: PathLike, format: str, sheet: Sheet, stored: dict[str, Any]) -> Document:
     """A table as a cache. `stored` is the header that `kte cache convert` put in the file, or else empty."""
-    header, place = dict(stored), "line" if format == "CSV" else "row"
+    header, is_csv = dict(stored), format == "CSV"
+    place = "line" if is_csv else "row"
     if stored:
         check_header(path, stored)
         header = with_values_seen(stored, [])
@@ -92,7 +93,7 @@ def _document(path: PathLike, format: str, sheet: Sheet, stored: dict[str, Any])
     names = header["tune_params_keys"] = header.get("tune_params_keys") or guess_parameters(path, columns, with_unit)
     if absent := [name for name in names if name not in columns]:
         raise CacheError(f"{path} has no column for the parameter {absent[0]!r}. Put it back, or remove {_HEADER!r}.")
-    if format == "CSV" and not stored:
+    if is_csv and not stored:
         columns |= {name: _whole_if_all_are(columns[name]) for name in names}
     rows = [
         {name: value for name, value in zip(columns, values, strict=True) if value is not None}
@@ -103,7 +104,10 @@ def _document(path: PathLike, format: str, sheet: Sheet, stored: dict[str, Any])
     for line, row in zip(sheet.lines, rows, strict=True):
         row.update({name: None for name in optional if name not in row})
         if absent := [name for name in names if name not in row]:
-            raise CacheError(f"{path}, {place} {line} has no value for the parameter {absent[0]!r}. Fill or remove it.")
+            words = " Words such as none and null mean an empty cell, unless they are written as 'none." * is_csv
+            raise CacheError(
+                f"{path}, {place} {line} has no value for the parameter {absent[0]!r}. Fill or remove it.{words}"
+            )
         if wrong := [n for n in numeric if isinstance(row.get(n), str) and not compat.error_name(row[n])]:
             expected = "true or false" if wrong[0] in FLAG_KEYS else "a plain number"
             raise CacheError(f"{path}, {place} {line}: {row[wrong[0]]!r} under {wrong[0]!r} is not {expected}.")

@@ -4,11 +4,10 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from kernel_tuner_ext import compat
 from kernel_tuner_ext.caches.columns import kind_of
 from kernel_tuner_ext.caches.document import Document
+from kernel_tuner_ext.caches.writer import plain_value
 from kernel_tuner_ext.core.rows import DEVICE_SETTINGS, EAGER_KEY, REASON_KEY, RESTORED_KEY, TIMINGS, Row, row_key
 from kernel_tuner_ext.errors import InputError
 from kernel_tuner_ext.files import strict_json
@@ -26,7 +25,7 @@ def document_of(results: Any, parameters: Sequence[str] | None) -> Document:
     if not names or any(name not in row for row in rows for name in names):
         raise InputError("The results' parameters are not clear. Name those that all have: table_of(results, names).")
     header = {"tune_params_keys": names, "device_name": environment.get("device_name")}
-    keyed = {row_key(row, names): strict_json(dict(row), _plain) for row in rows}
+    keyed = {row_key(row, names): strict_json(dict(row), plain_value) for row in rows}
     return Document(header, keyed)
 
 
@@ -39,7 +38,3 @@ def _leading_keys(rows: Sequence[Row]) -> list[str]:
         return key in DEVICE_SETTINGS or not (kind_of(key) and any(isinstance(row[key], float) for row in rows))
 
     return list(itertools.takewhile(is_parameter, rows[0]))
-
-
-def _plain(value: Any) -> Any:
-    return value.tolist() if isinstance(value, np.generic | np.ndarray) else str(value)

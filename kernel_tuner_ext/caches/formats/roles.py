@@ -11,7 +11,7 @@ from kernel_tuner_ext import compat
 from kernel_tuner_ext.caches.columns import FLAG_KEYS, kind_of, unit_of
 from kernel_tuner_ext.caches.formats.headings import plain
 from kernel_tuner_ext.caches.formats.spreadsheet import Sheet
-from kernel_tuner_ext.core.rows import ENERGY_KEYS, REASON_KEY
+from kernel_tuner_ext.core.rows import ENERGY_KEYS, REASON_KEY, SHARED_KEY
 from kernel_tuner_ext.errors import CacheError, KteWarning
 from kernel_tuner_ext.files import PathLike
 
@@ -187,6 +187,8 @@ def _numbers_the_runs(name: str, cells: list[Any]) -> bool:
 def _is_parameter(path: PathLike, name: str, cells: list[Any], among_parameters: bool) -> bool:
     """Whether a column before the time is a parameter though it is named like a quantity, as an exponent `power` is."""
     kind, unit = kind_of(name), unit_of(name)
+    if name == SHARED_KEY:  # as a flag, only some rows have it
+        return None not in cells
     if (
         kind not in ("power", "energy", "clock", "temperature", "rate")
         or name.replace("power", "energy") in ENERGY_KEYS

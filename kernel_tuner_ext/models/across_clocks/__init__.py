@@ -1,1 +1,1 @@
-"""From a configuration measured at a few core clocks to its time, power and energy at the others."""
+"""From a configuration measured at a few core and memory clocks to its time, power and energy at the others."""

@@ -48,6 +48,8 @@ def evaluate(data: TrainingData) -> Evaluation:
     clocks, keys = clocks_of(caches.parameters), _keys(caches, data)
     named, others = list(filter(None, clocks)), [name for name in caches.parameters if name not in clocks]
     rows = with_energy(caches.rows, keys).dropna(subset=["time", *keys])
+    means = rows.groupby(labels := row_labels(rows, [*others, *named]))[sorted({"time", *keys})].transform("mean")
+    rows = rows.assign(**means)[~labels.duplicated()]  # several caches may have the same cell
     config, cells = row_labels(rows, others), rows.set_axis(row_labels(rows, [*others, *named]))
     at_middle, counts = _at(rows, clocks, _EXPERIMENTS["new_clock"][1]), config.value_counts().sort_index()
     swept = counts.index[(counts == counts.max()) & (counts > 1) & counts.index.isin(config[at_middle])]

@@ -3,7 +3,6 @@
 It ends at the first failure. The progress file then has how many kernels are done, and why the next one is not.
 """
 
-import ctypes
 import json
 import pickle
 import signal
@@ -14,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kernel_tuner_ext import compat
-from kernel_tuner_ext.backends import DeviceData, DeviceSpec, Repeater
+from kernel_tuner_ext.backends import DeviceData, DeviceSpec, Repeater, driver
 from kernel_tuner_ext.core import Binary, Candidate, Data, Params
 
 # A warm-up ends after this time or this many launches. It only has to fill the caches.
@@ -47,7 +46,7 @@ class Batch:
 class _Target:
     def __init__(self, batch: Batch) -> None:
         compat.import_without_torch()
-        self._backend, self._driver = batch.device.open(), ctypes.CDLL("libcuda.so.1")
+        self._backend = batch.device.open()
         self._timeout_s = batch.timeout_s or 0
         self._make_data: Callable[[], Data] | None = None
 
@@ -62,7 +61,7 @@ class _Target:
         signal.setitimer(signal.ITIMER_REAL, self._timeout_s)  # unhandled, so it also ends a call that never returns
         runnable = subject.candidate.load(backend, subject.binary)
         self._data.activate(runnable, subject.params)
-        self._call("cuCtxSynchronize")
+        driver.call("cuCtxSynchronize")
         start, arguments = time.perf_counter(), self._data.run(runnable, subject.params)
         restore = self._repeater.restorer(runnable, subject.params) or (lambda stream: None)
         for _ in range(_WARM_UP_LAUNCHES):
@@ -73,14 +72,10 @@ class _Target:
         restore(backend.stream)
         backend.synchronize()
         signal.setitimer(signal.ITIMER_REAL, _REPLAY_ALLOWANCE * self._timeout_s)
-        self._call("cuProfilerStart")
+        driver.call("cuProfilerStart")
         backend.call_once(runnable, arguments)
-        self._call("cuProfilerStop")
+        driver.call("cuProfilerStop")
         signal.setitimer(signal.ITIMER_REAL, 0)
-
-    def _call(self, name: str) -> None:
-        if status := getattr(self._driver, name)():
-            raise RuntimeError(f"{name} failed with CUDA error {status}")
 
 
 def main(folder: str) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from kernel_tuner_ext.core import Config, Space
 from kernel_tuner_ext.search.surrogate.gp import cosine_basis
 
-# "Tuned" means chosen on the seven public spaces for which docs/figures.md reports the search.
+# "Tuned" means chosen on the seven spaces under "One objective" in docs/figures.md.
 _WEIGHTS = {
     "magnitude": 0.5,  # a number's log, or its rank if the parameter can be 0 or less
     "one-hot": 0.05,  # which value a number has

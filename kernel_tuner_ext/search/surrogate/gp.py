@@ -27,7 +27,7 @@ from typing import Protocol
 import numpy as np
 import scipy
 
-# "Tuned" means chosen on the seven public spaces for which docs/figures.md reports the search.
+# "Tuned" means chosen on the seven spaces under "One objective" in docs/figures.md.
 _ADDITIVE_VARIANCE = 0.6  # Tuned. In θ₀, the sum of the a_j. Functions of single columns are learned from fewer rows.
 _MATERN_VARIANCE = 0.4  # Tuned. In θ₀, σ². Interactions need more rows, but can take any shape.
 _NOISE_VARIANCE = 0.04  # Tuned. In θ₀, the noise. More smooths over a lucky row, and also over a sharp optimum.

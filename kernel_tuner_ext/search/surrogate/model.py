@@ -13,7 +13,7 @@ import scipy
 from kernel_tuner_ext.search.surrogate.features import Encoder, Monomials
 from kernel_tuner_ext.search.surrogate.gp import AdditiveMaternKernel, Posterior
 
-# "Tuned" means chosen on the seven public spaces for which docs/figures.md reports the search.
+# "Tuned" means chosen on the seven spaces under "One objective" in docs/figures.md.
 _XGBOOST = {"max_depth": 5, "eta": 0.25, "subsample": 0.8, "colsample_bynode": 0.5, "max_bin": 32, "nthread": 1}
 """Tuned. Small, randomised trees, since there are few rows and they are fitted again for every batch."""
 

@@ -15,7 +15,7 @@ from kernel_tuner_ext.search.surrogate.model import SurrogateModel
 from kernel_tuner_ext.search.surrogate.priors import Prior, default_prior, from_estimate
 from kernel_tuner_ext.search.surrogate.scores import best_first, normal_scores
 
-# "Tuned" means chosen on the seven public spaces for which docs/figures.md reports the search.
+# "Tuned" means chosen on the seven spaces under "One objective" in docs/figures.md.
 _STARTUP_ROWS = 6  # Tuned. Measured before the model chooses. More give it a better start, out of the budget.
 _POWER_OF_TWO_BIAS = 2.0  # Tuned. How strongly random startup rows prefer powers of two. 0 is uniform.
 _DEFAULT_PRIOR_BIAS = 1.5  # Tuned. Likewise for the default prior, in log odds for each unit of its score.

@@ -145,6 +145,7 @@ def _arithmetic(last: Any, node: torch.fx.Node, given: dict[str, Any], channel: 
         is_alike = isinstance(other, torch.Tensor) and (other.dtype, other.device) == (own.dtype, own.device)
         kind = addition(other.shape, own.shape, channel) if is_alike else None
         return Step(kind, [node], others[0]) if kind else None
-    if name != "add" and type(others[0]) in (int, float) and 1 / FLOAT32_MAX < abs(others[0]) < FLOAT32_MAX:
+    is_scaling = name == "mul" or (name == "div" and given["self"] is last)
+    if is_scaling and type(others[0]) in (int, float) and 1 / FLOAT32_MAX < abs(others[0]) < FLOAT32_MAX:
         return Step("scale", [node], factor=float(others[0] if name == "mul" else 1 / others[0]))
     return None

@@ -58,7 +58,7 @@ class Network:
 
     @classmethod
     def of_log(cls, log: SketchLog[Sketch]) -> "Network | None":
-        """The network that a log with several hashed keys was tuned for. It does not tell how often a layer occurs."""
+        """The network of a log with several workloads and a hashed key. It does not tell how often a layer occurs."""
         keys = {json.dumps(each.call): each for each in log.records if each.call}
         if len(log) < 2 or not any(has_shapes(each.call or ()) for each in keys.values()):
             return None

@@ -61,7 +61,7 @@ class OnnxSteps:
             return Step("scale", [number], factor=factor)
         else:
             kind = kinds.get(node.op_type) if node.input[0] == value else None
-        return Step(kind, [number], others) if kind else None
+        return Step(kind, [number]) if kind else None
 
     def _gated(self, value: str, first: int, other: int) -> Step | None:
         """SiLU as `x * sigmoid(x)`, or GELU as `x * (erf(x / √2) + 1) * 0.5`, with the half in any place."""

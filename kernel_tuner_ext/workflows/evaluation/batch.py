@@ -17,7 +17,7 @@ from kernel_tuner_ext.workflows.evaluation.result import EvalOptions, Evaluation
 
 BAD_REFERENCE = "bad reference"
 
-_PASSING = (BAD_REFERENCE, "out of memory")
+_RETRIED = (BAD_REFERENCE, "out of memory")
 """These may be another program's doing, so they are tried again."""
 
 
@@ -75,7 +75,7 @@ def _stored(path: Path) -> Evaluation | None:
         result = Evaluation.from_json(json.loads(read_text(path))["result"])
     except (ValueError, KeyError, TypeError):  # there is none, or it is damaged
         return None
-    return None if result.verdict in _PASSING else result
+    return None if result.verdict in _RETRIED else result
 
 
 def shares(results: Sequence[Evaluation]) -> dict[str, float | int]:

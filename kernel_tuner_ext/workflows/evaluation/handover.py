@@ -77,7 +77,7 @@ def received(place: Place, path: str, like: torch.Tensor) -> Iterator[Iterator[t
 @contextlib.contextmanager
 def _read(path: str, offset: int, like: torch.Tensor) -> Iterator[Iterator[torch.Tensor]]:
     def read(size: int) -> torch.Tensor:
-        file.readinto(stored := np.zeros(size, np.uint8))
+        file.readinto((stored := np.zeros(size, np.uint8)).data)
         return torch.from_numpy(stored)
 
     with Path(path).open("rb") as file:

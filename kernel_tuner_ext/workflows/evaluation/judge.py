@@ -1,4 +1,4 @@
-"""One candidate's trial: the checks, then the timing in alternating rounds, then energy and counters."""
+"""One candidate's trial: the checks, then the timing in alternating rounds, then energy."""
 
 import contextlib
 import itertools

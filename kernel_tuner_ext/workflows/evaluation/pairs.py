@@ -44,7 +44,7 @@ def find_pairs(references: PathLike, candidates: PathLike | None = None) -> list
     for path in (each for each in _files(second) if each not in words):
         fitting = _fitting(path, _words(path, second), words)
         if fitting or is_new[path]:
-            fitting = fitting or known[:1] * (len(known) == 1)
+            fitting = fitting or known[:1] * (len(known) == 1 and not _names_another(path, known[0]))
             if len(fitting) != 1:
                 found = f"fits {fitting[0]} and {fitting[1]}" if fitting else "fits no reference"
                 raise InputError(f"{path} {found}. Begin its name with that of its reference, as in relu_new.py.")
@@ -53,6 +53,11 @@ def find_pairs(references: PathLike, candidates: PathLike | None = None) -> list
     if not pairs:
         raise InputError(f"{second} has no candidate: a Python file with ModelNew.")
     return pairs
+
+
+def _names_another(candidate: Path, reference: Path) -> bool:
+    """Of a candidate that does not fit the reference: whether both have KernelBench's numbers."""
+    return bool(_KERNELBENCH.match(candidate.stem) and re.match(r"\d+_", reference.name))
 
 
 def _files(folder: Path) -> list[Path]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import numbers
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -38,7 +39,7 @@ class EvalOptions:
         atol: The absolute tolerance. By default it follows the outputs' type, size and rounding noise.
         rtol: The relative one. By default 1e-4, and 1e-2 for outputs of 16 bits.
         l2: "cold" or "warm".
-        trials: Timed calls of each side. By default as many as fit into about a second.
+        trials: Timed calls of each side. By default as many as fit into 1.5 s for both sides, from 8 to 1,000.
         counters: Whether ncu profiles both sides. By default as `ENABLE_DEVICE_METRICS` says.
         timeout: Seconds for one candidate, building included and waiting for a device left out.
         memory: GB of the host's memory for each side. By default half of what is free.
@@ -65,7 +66,12 @@ class EvalOptions:
         limits = {"trials": MAX_TRIALS, "timeout": 1e6, "memory": 1e6, "atol": math.inf, "rtol": math.inf}
         for name, most in limits.items():
             value, is_tolerance = getattr(self, name), name.endswith("tol")
-            if value is not None and not (0 < value <= most or (is_tolerance and value == 0)):
+            if value is None and name != "timeout":
+                continue
+            kind: Any = numbers.Integral if name == "trials" else numbers.Real
+            if not isinstance(value, kind):
+                raise InputError(f"{name} is {value!r}. Give a {'whole ' * (name == 'trials')}number.")
+            if not (0 < value <= most or (is_tolerance and value == 0)):
                 allowed = "of 0 or more" if is_tolerance else f"above 0, up to {most:g}"
                 raise InputError(f"{name} is {value}. Give a number {allowed}.")
 
@@ -103,7 +109,8 @@ class Evaluation:
 
     Attributes:
         verdict: "faster", "tie" or "slower". Or else "compile error", "runtime error", "crash", "timeout",
-            "out of memory", "wrong answer", "changed input", "replaced timer" or "remembered result".
+            "out of memory", "wrong answer", "changed input", "replaced timer" or "remembered result". In a batch,
+            also "bad reference".
         compiled: Whether it could be imported and built.
         correct: Whether it has passed every check.
         reason: If not, the compiler's lines, the traceback, or the size and the place of the error.

@@ -92,10 +92,10 @@ class Side:
             self._refill(seed)
         else:
             self._inputs = self._drawn(seed, signed)
-        ms, found = self._call(seed)
+        found = self._call(seed)[1]
         pairs = enumerate(zip(tree_leaves(self._inputs), tree_leaves(self._drawn(seed, signed)), strict=True))
         changed = [n for n, (now, then) in pairs if isinstance(then, torch.Tensor) and not outputs.is_same(now, then)]
-        return found, {"ms": ms, "changed": changed}
+        return found, {"changed": changed}
 
     @replying
     def answer(self, seed: int, signed: bool, in_place: bool, path: str) -> Reply:

@@ -14,13 +14,14 @@ from pathlib import Path
 from typing import Any
 
 from kernel_tuner_ext.analysis.networks import LAYERS_FILE
-from kernel_tuner_ext.core import Config, Problem
+from kernel_tuner_ext.core import Problem
 from kernel_tuner_ext.core.dominance import front_indices
-from kernel_tuner_ext.core.rows import OUTDATED_KEY, Row, energy_key
-from kernel_tuner_ext.core.strategy import Runner, Strategy, TuningOptions
+from kernel_tuner_ext.core.rows import OUTDATED_KEY, energy_key
+from kernel_tuner_ext.core.strategy import Strategy
 from kernel_tuner_ext.errors import InputError
 from kernel_tuner_ext.files import PathLike
 from kernel_tuner_ext.search import make_strategy, strategies_taking
+from kernel_tuner_ext.search.baselines import Listed
 from kernel_tuner_ext.sketches.network import Layer, Network
 from kernel_tuner_ext.tuning import Confirmation, Listener
 from kernel_tuner_ext.workflows.network import transfer
@@ -121,16 +122,6 @@ def _remembering(problem: Problem) -> Problem:
     return dataclasses.replace(problem, candidate=lambda params: generate(tuple(params.items())))
 
 
-class _Listed:
-    """A strategy that measures these configurations."""
-
-    def __init__(self, configs: Sequence[Config]) -> None:
-        self._configs = configs
-
-    def tune(self, searchspace: Any, runner: Runner, tuning_options: TuningOptions) -> list[Row | None]:
-        return runner.run(self._configs, tuning_options)
-
-
 class _Job:
     def __init__(self, network: Network, folder: Path, tuner: SketchTuner, data: LayerData) -> None:
         self._tuner, self._budget, self._clock, self._data = tuner, tuner.options.budget, tuner.devices.clock, data
@@ -150,7 +141,7 @@ class _Job:
         for layer in self._by_work:
             count = min(_SURVEY_ROWS if self._clock.now_s() < deadline else 1, self._budget or _SURVEY_ROWS)
             problem = self._problems[layer.cache].with_settings(self._settings)
-            self._tune(layer, problem, _Listed(problem.space.initial_configs[:count]), count)
+            self._tune(layer, problem, Listed(problem.space.initial_configs[:count]), count)
 
     def search(self, deadline: float) -> None:
         """Give each unfinished layer a turn, costliest first. What one does not use goes to those after it.
@@ -186,12 +177,12 @@ class _Job:
             problem, common = self._problem(layer), spread(allowed, _COMMON_SETTINGS)
             best = [layer.rows[i] for i in map(layer.best, layer.keys) if i is not None]
             configs = [problem.space.config_of(row | dict(settings)) for row in best for settings in common]
-            self._tune(layer, problem, _Listed(configs))
+            self._tune(layer, problem, Listed(configs))
 
     def confirm(self, deadline: float) -> None:
         """Measure each layer's front again in long windows."""
         for layer, turn_s in self._turns(self.layers, deadline):
-            self._tune(layer, self._problem(layer), _Listed([]), confirmation=Confirmation(turn_s))
+            self._tune(layer, self._problem(layer), Listed([]), confirmation=Confirmation(turn_s))
 
     @staticmethod
     def _by_cost(layers: Sequence[TunedLayer]) -> list[tuple[float, TunedLayer]]:
@@ -209,7 +200,9 @@ class _Job:
         return sum(not row.get(OUTDATED_KEY) for row in layer.rows) >= min(size, self._budget or size)
 
     def _problem(self, layer: TunedLayer) -> Problem:
-        problem = transfer.starting_from(self._problems[layer.cache], transfer.nearest_layers(layer, self.layers))
+        problem = self._problems[layer.cache]
+        if not layer.layer.sketch.ansor_only:  # other layers' winners would open the whole space
+            problem = transfer.starting_from(problem, transfer.nearest_layers(layer, self.layers))
         return problem.with_settings(self._settings)
 
     def _tune(

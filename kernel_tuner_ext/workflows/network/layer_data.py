@@ -22,7 +22,7 @@ class LayerData:
 
     def __init__(self, workloads: Sequence[Workload]) -> None:
         self._threads, self._kept = ThreadPoolExecutor(_THREADS, "kte-layer-data"), list[Workload]()
-        self._start = functools.cache(functools.partial(self._threads.submit, random_data))
+        self._start = functools.cache(lambda workload: self._threads.submit(random_data, workload))
         sizes = {workload: needed_bytes(workload) for workload in workloads}
         room = _MEMORY_SHARE * (free_host_bytes() - max(sizes.values(), default=0))
         for workload, size in sizes.items():

@@ -49,7 +49,7 @@ def measure(
         kwargs: Its keyword arguments.
         l2: "cold" makes every call find nothing of its arrays in the device's last cache.
         seconds: The least time for which it is repeated under a sensor or as a CUDA graph.
-        sensor: "nvml", "tegra", "powersensor[:PORT]", or an energy observer. By default the device's own. False
+        sensor: A key of `SENSORS`, "FILE.py:Class", or an energy observer. By default the device's own. False
             measures time alone, and so does not wait for a throttled clock to settle.
         clocks: Core clocks in MHz to measure it at as well, or [0] for all.
         memory_clocks: Likewise memory clocks.

@@ -14,7 +14,7 @@ class Measurement:
         power: The mean power, in W.
         energy_absent: Why there is no energy.
         device: The device's name.
-        sensor: The prefix of the sensor that gave the energy: "nvml", "ps" or "tegra".
+        sensor: The prefix of the sensor that gave the energy, such as "nvml".
         emulated: Whether the sensor or the settings were a stand-in's.
         core_freq: The core's mean clock, in MHz.
         mem_freq: Likewise the memory's.

@@ -1,6 +1,6 @@
 """`tune_function`: any Python function with parameters, on the runner of `tune_kernel`."""
 
-import importlib.metadata
+import importlib
 import inspect
 import time
 import uuid

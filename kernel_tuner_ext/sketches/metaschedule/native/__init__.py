@@ -1,1 +1,1 @@
-"""The only code that imports TVM. It runs in processes of its own: see `bridge`."""
+"""The only code that imports TVM. It schedules and lowers in processes of its own: see `bridge`."""
