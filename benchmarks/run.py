@@ -92,7 +92,7 @@ ANYWHERE = {
     "search-peers-50": f"benchmarks/search_replay.py {SPACES} --budget 50 --strategies {ALL_PEERS}",
     "search-priors": f"benchmarks/search_replay.py {CONVOLUTIONS} --strategies surrogate+priors --budget 100",
     "search-front": f"benchmarks/search_replay.py {AD4000}:TFLOPS,TFLOPS/J --reference 61.45 0.8159 --seeds 40"
-    " --strategies surrogate nsga2 random_sample",
+    " --strategies surrogate nsga2 nsga3 random_sample",
     "search-unseen": f"benchmarks/search_replay.py {UNSEEN} --budget 100 --seeds 10"
     " --strategies surrogate optuna:tpe simulated_annealing genetic_algorithm random_sample",
     "search-unseen-gp": f"benchmarks/search_replay.py {UNSEEN} --budget 50 --seeds 3 --strategies optuna:gp",
