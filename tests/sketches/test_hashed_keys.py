@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from random_points import c_runner
-from support import needs, write_cpu_log
+from support import ROOT, needs, write_cpu_log
 
 from kernel_tuner_ext.backends.c_compiler import GENERATED_OPTIONS
 from kernel_tuner_ext.errors import InputError
@@ -13,6 +13,7 @@ from kernel_tuner_ext.sketches import load_sketches
 from kernel_tuner_ext.sketches.ansor.relay.definitions import hashes
 from kernel_tuner_ext.sketches.ansor.relay.operators import operators
 from kernel_tuner_ext.sketches.ansor.relay.outline import Outline
+from kernel_tuner_ext.sketches.sources import open_any_sketches
 
 
 def tiled(stage, axes, summed, last):
@@ -208,6 +209,15 @@ def test_a_workload_with_other_steps_can_be_tuned_and_is_no_replay(kte, tmp_path
     log = write_cpu_log(tmp_path / "log.json", (DENSE, [*DENSE_STEPS, ["AN", 2, 1, 11]]))
     (record,) = json.loads(kte("sketch", log, "--json")[1])["records"]
     assert (record["tunable"], "not a replay" in record["unsupported"]) == (True, True)
+    assert [sketch.records for sketch in open_any_sketches(str(log), 0)] == [[]]
+    assert "not a replay" in kte("export", log, "--record", 0, "-o", tmp_path / "out")[2]
+
+
+def test_each_record_of_a_mixed_log_is_exported_in_its_own_language(kte, tmp_path):
+    log = write_cpu_log(tmp_path / "log.json", (DENSE, DENSE_STEPS))
+    log.write_text((ROOT / "sketches/conv2d.json").read_text().splitlines()[0] + "\n" + log.read_text())
+    assert kte("export", log, "-o", tmp_path / "out")[0] == 0
+    assert {path.name for path in tmp_path.glob("out/*.c*")} == {"kernel0.cu", "kernel1.cpp"}
 
 
 @needs("g++")
