@@ -68,7 +68,7 @@ Result = dict[str, Any]
 
 def measure(text: str, devices: DevicePool, comparer: SideBySide, folder: Path, seconds: float) -> Result:
     sketch, start = Sketch.from_workload(text), time.monotonic()
-    problem = sketch.problem("cuda" if comparer.spec.is_cupy else "opencl", devices.info.device)
+    problem = sketch.problem(comparer.spec.generated_language, devices.info.device)
     data = ThreadPoolExecutor(1).submit(problem.data)  # for the comparison
     seconds *= LARGE_FACTOR if sketch.workload.flops > LARGE_FLOPS else 1
     (cache := folder / f"{sketch.task.slug}.json").unlink(missing_ok=True)  # earlier rows would be extra time

@@ -39,7 +39,7 @@ MAX_ERROR = 0.01
 
 
 def search(text: str, devices: DevicePool, comparer: SideBySide, seconds: float) -> dict[str, float]:
-    problem = Sketch.from_workload(text).problem("cuda" if comparer.spec.is_cupy else "opencl", devices.info.device)
+    problem = Sketch.from_workload(text).problem(comparer.spec.generated_language, devices.info.device)
     rows = tune(problem, devices, SearchConfig(make_strategy("surrogate"), time_limit_s=seconds)).trace
     winners = {
         name: problem.candidate(min((row for row in part if compat.ERROR_KEY not in row), key=lambda row: row["time"]))

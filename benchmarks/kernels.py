@@ -121,7 +121,7 @@ class Cases:
 
     def tuned(self, name: str, sketch: Sketch, seconds: float, peers: Mapping[str, Candidate]) -> Result:
         """The winner is timed afresh beside the peers, so a lucky reading in the search does not count."""
-        cache, language = self.output / f"{name}.json", "cuda" if self.comparer.spec.lang == "CUPY" else "opencl"
+        cache, language = self.output / f"{name}.json", self.comparer.spec.generated_language
         cache.unlink(missing_ok=True)  # rows of an interrupted search would be extra time
         start, problem = time.monotonic(), sketch.problem(language, self.devices.info.device)
         rows = tune(

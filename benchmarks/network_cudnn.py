@@ -40,7 +40,7 @@ def compare(ours: SideBySide, theirs: SideBySide, layer: Layer, node: Any, row: 
     shapes = ([int(size) for size in word.split("x")] for word in layer.sketch.task.call[1:3])
     inputs = [array.reshape(shape) for array, shape in zip(data.arguments, shapes, strict=False)]
     answer = accumulate(layer.sketch.workload, list(data.arguments))
-    kernel = layer.sketch.kernel(row, "cuda" if ours.spec.is_cupy else "opencl")
+    kernel = layer.sketch.kernel(row, ours.spec.generated_language)
     sides = ours.compare(data, {"ours": kernel})
     sides |= theirs.compare(Data([*inputs, data.arguments[-1]], [answer]), {"theirs": peer})
     figures = {name: {KEYS[key]: side[key] for key in KEYS if key in side} for name, side in sides.items()}

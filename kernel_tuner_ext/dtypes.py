@@ -19,3 +19,8 @@ def is_from_ml_dtypes(dtype: np.dtype) -> bool:
 def limits_of(dtype: np.dtype) -> np.finfo:
     """Of any floating-point type."""
     return (importlib.import_module("ml_dtypes") if is_from_ml_dtypes(dtype) else np).finfo(dtype)
+
+
+def name_of(dtype: object) -> str:
+    """Of a type of NumPy's, CuPy's or PyTorch's."""
+    return str(dtype).removeprefix("torch.")

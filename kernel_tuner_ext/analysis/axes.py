@@ -7,8 +7,7 @@ import pandas as pd
 
 from kernel_tuner_ext.analysis.quantities import Column, column, quantities_of
 from kernel_tuner_ext.caches.columns import kind_of
-from kernel_tuner_ext.core.baseline import positive
-from kernel_tuner_ext.core.rows import Row
+from kernel_tuner_ext.core.rows import Row, positive
 from kernel_tuner_ext.errors import InputError
 
 _FLOP_RATE = re.compile(r"([MGTP])FLOP(?:(S|/S)|S?/[JW])", re.IGNORECASE)  # the second group tells seconds from joules

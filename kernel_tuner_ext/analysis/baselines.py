@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import pandas as pd
 
 from kernel_tuner_ext.analysis.quantities import current, key_for, time_of
-from kernel_tuner_ext.core.baseline import device_settings, is_measured, positive, stored_baselines
-from kernel_tuner_ext.core.rows import Row
+from kernel_tuner_ext.core.baseline import device_settings, is_measured, stored_baselines
+from kernel_tuner_ext.core.rows import Row, positive
 
 
 @dataclass(frozen=True)

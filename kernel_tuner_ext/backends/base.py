@@ -15,7 +15,7 @@ from kernel_tuner_ext.backends.timing import LaunchTimer, Timer
 from kernel_tuner_ext.core import Binary, Data, DeviceInfo, Kernel, Launch, Params, Runnable
 from kernel_tuner_ext.core.candidate import Arguments, Stream
 from kernel_tuner_ext.core.failures import FailureKind
-from kernel_tuner_ext.dtypes import dtype_named, is_from_ml_dtypes
+from kernel_tuner_ext.dtypes import dtype_named, is_from_ml_dtypes, name_of
 from kernel_tuner_ext.errors import CompileError
 
 Buffer = Any
@@ -72,7 +72,7 @@ def to_host(value: Any) -> Any:
         return value.get().view(FromGpu) if "cupy" in libraries else value
     import torch
 
-    tensor, dtype = value.detach().cpu(), dtype_named(str(value.dtype).removeprefix("torch."))
+    tensor, dtype = value.detach().cpu(), dtype_named(name_of(value.dtype))
     if not is_from_ml_dtypes(dtype):
         return tensor.numpy()
     return tensor.view(torch.int16 if tensor.element_size() == 2 else torch.int8).numpy().view(dtype)

@@ -19,7 +19,7 @@ from kernel_tuner_ext import compat
 from kernel_tuner_ext.backends.base import Backend, Buffer, FromGpu, Function, KernelRunnable, raw
 from kernel_tuner_ext.backends.c_compiler import GENERATED_OPTIONS, host_device, open_library
 from kernel_tuner_ext.backends.cpu_timing import CpuLibraryTimer, CpuTimer
-from kernel_tuner_ext.backends.timing import Rotation, Timer
+from kernel_tuner_ext.backends.timing import Timer, work_of
 from kernel_tuner_ext.core import Binary, Data, DeviceInfo, Launch, Params, Runnable
 from kernel_tuner_ext.core.candidate import Arguments, Stream
 from kernel_tuner_ext.core.memory import free_host_bytes
@@ -105,7 +105,7 @@ class HostBackend(Backend):
                     delattr(dev, name)
 
     def timer(self, runnable: Runnable, arguments: Arguments) -> Timer:
-        work = runnable.work if isinstance(runnable, Rotation) else runnable
+        work = work_of(runnable)
         if work is None:  # only the restoring of arguments is timed
             return CpuTimer(self, runnable, arguments)
         return (_ReportedTimer if isinstance(work, KernelRunnable) else CpuLibraryTimer)(self, runnable, arguments)

@@ -15,7 +15,7 @@ import pyopencl as cl
 from kernel_tuner_ext import compat
 from kernel_tuner_ext.backends.base import Backend, Buffer, Function, KernelRunnable, raw
 from kernel_tuner_ext.backends.cpu_timing import CpuLibraryTimer
-from kernel_tuner_ext.backends.timing import Mark, Rotation, SustainedLoad, Timer
+from kernel_tuner_ext.backends.timing import Mark, Rotation, SustainedLoad, Timer, work_of
 from kernel_tuner_ext.core import Binary, DeviceInfo, Kernel, Launch, Runnable
 from kernel_tuner_ext.core.candidate import Arguments, Stream
 from kernel_tuner_ext.core.memory import free_host_bytes
@@ -237,7 +237,7 @@ class OpenCLBackend(Backend):
         return KernelRunnable(self, [_build_empty(self.dev.ctx).empty], [Launch("empty", (1, 1, 1), (1, 1, 1))])
 
     def timer(self, runnable: Runnable, arguments: Arguments) -> Timer:
-        work = runnable.work if isinstance(runnable, Rotation) else runnable
+        work = work_of(runnable)
         return (_QueueTimer if isinstance(work, KernelRunnable | None) else _LibraryTimer)(self, runnable, arguments)
 
     def as_array(self, argument: Buffer) -> np.ndarray:

@@ -18,6 +18,7 @@ from kernel_tuner_ext.backends.data import DeviceArray, DeviceData
 from kernel_tuner_ext.backends.timing import MAX_BATCH_SIZE, Rotation, Timer
 from kernel_tuner_ext.core import Params, Runnable
 from kernel_tuner_ext.core.candidate import Arguments, Stream
+from kernel_tuner_ext.errors import InputError
 
 _SAME_TIME, _SAME_TIME_MS = 0.1, 0.01
 """Two single launches take the same time if they differ by less than this share, plus the host's jitter."""
@@ -36,6 +37,11 @@ Where its arguments lie in memory moves its time by several percent.
 
 _EVICTED_CACHES, _COPIED_CACHES = 1.5, 16
 """In multiples of the cache's size: the buffer whose copying evicts it, and the most that the copies take."""
+
+
+def check_l2(l2: str) -> None:
+    if l2 not in ("warm", "cold"):
+        raise InputError(f"l2 is {l2!r}. Give 'warm' or 'cold'.")
 
 
 class Repeater:

@@ -74,6 +74,10 @@ class Rotation(Runnable):
         return self.work.capture(queue, stream) if self.work else None
 
 
+def work_of(runnable: Runnable) -> Runnable | None:
+    return runnable.work if isinstance(runnable, Rotation) else runnable
+
+
 class Timer:
     """Calls a runnable in batches that are long enough to hide the cost of queueing them.
 

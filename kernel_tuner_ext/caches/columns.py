@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from kernel_tuner_ext import compat
-from kernel_tuner_ext.core.rows import CORE_CLOCK, ENERGY_KEYS, MEMORY_CLOCK, POWER_LIMIT, TEGRA_CLOCK, Row
+from kernel_tuner_ext.core.rows import CORE_CLOCK, ENERGY_KEYS, MEMORY_CLOCK, POWER_LIMIT, TEGRA_CLOCK, Row, energy_key
 
 FLAG_KEYS = ("clock_held", "confirmed", "dropped", "outdated", "shared")  # true, false or absent
 UNKNOWN_FAILURE = "ErrorConfig"  # Kernel Tuner's base class of failures
@@ -45,7 +45,8 @@ def unit_of(key: str) -> str | None:
 
 def key_of_kind(kind: str, keys: Collection[str]) -> str | None:
     """The key to use for a kind of quantity: the most accurate sensor's, or else the first."""
-    return next((key for key in (*_BEST_FIRST, *keys) if key in keys and kind_of(key) == kind), None)
+    preferred = [*_BEST_FIRST, *filter(None, [energy_key(keys)])]  # as the search chooses among unknown sensors
+    return next((key for key in (*preferred, *keys) if key in keys and kind_of(key) == kind), None)
 
 
 def failure_of(row: Row, parameters: Collection[str]) -> str | None:

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import IO, Any
 
 from kernel_tuner_ext.core.rows import KERNELS_KEY, Row, row_key
@@ -28,6 +29,8 @@ _ROWS_START = re.compile(r'(?<!\\)"cache"\s*:\s*\{')
 _SEPARATORS = re.compile(r"[\s,}\0\x1a]*")  # a power loss may leave NULs, and a DOS tool Ctrl-Z
 _KEY = re.compile(r'"(?:[^"\\\0-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"[ \t\n]*:[ \t\n]*')  # as strict as JSON
 _NEXT_ROW = re.compile(r'^[^\s}]|"[^"\n]*"\s*:\s*\{', re.MULTILINE)
+
+_START_CHARS = 1 << 16  # Kernel Tuner writes only three short keys before `tune_params_keys`
 
 
 @dataclass
@@ -246,3 +249,11 @@ class CacheReader:
 
     def _line(self) -> int:
         return self._dropped_lines + self.text.count("\n", 0, self._position) + 1
+
+
+def is_cache(path: PathLike) -> bool:
+    """Whether this is a file in Kernel Tuner's JSON, as opposed to a log or a database's folder."""
+    if Path(path).is_dir():
+        return False
+    with open_text(path) as file:
+        return re.search(r'"tune_params_keys"\s*:', file.read(_START_CHARS)) is not None

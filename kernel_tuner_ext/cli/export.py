@@ -73,7 +73,7 @@ def _write_kernels(arguments: argparse.Namespace) -> None:
 def _picked(arguments: argparse.Namespace) -> int:
     from kernel_tuner_ext.analysis.picks import find_picks, pick_named
     from kernel_tuner_ext.caches import read_cache
-    from kernel_tuner_ext.sketches.tuned import is_cache
+    from kernel_tuner_ext.caches.document import is_cache
 
     if not is_cache(arguments.source):
         raise InputError(f"--pick goes with a cache, and {arguments.source} is none. Choose a record by --record.")

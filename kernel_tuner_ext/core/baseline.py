@@ -1,12 +1,11 @@
 """What a vendor's library offers for a problem. It is measured like a configuration, and never is one."""
 
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from kernel_tuner_ext.core.candidate import Candidate
-from kernel_tuner_ext.core.rows import DEVICE_SETTINGS, Row
+from kernel_tuner_ext.core.rows import DEVICE_SETTINGS, Row, positive
 
 BASELINES_KEY = "baselines"
 """In a cache's header: a list of each `library`'s measurements at some device settings, or of why it is `absent`."""
@@ -35,11 +34,6 @@ def stored_baselines(header: Mapping[str, Any]) -> list[Row]:
     stored = header.get(BASELINES_KEY)
     entries = stored if isinstance(stored, list) else []
     return [each for each in entries if isinstance(each, dict) and isinstance(each.get("library"), str)]
-
-
-def positive(value: Any) -> float | None:
-    """The value, if it is a finite number above zero. A header may have been edited."""
-    return value if isinstance(value, int | float) and not isinstance(value, bool) and 0 < value < math.inf else None
 
 
 def is_measured(entry: Mapping[str, Any]) -> bool:

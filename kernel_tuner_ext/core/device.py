@@ -1,7 +1,6 @@
 """What is known about a device, and how many blocks one of its multiprocessors (SMs) holds at once."""
 
 import dataclasses
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -173,12 +172,3 @@ def minimum(one: Numbers, other: Numbers) -> Numbers:
 def maximum(one: Numbers, other: Numbers) -> Numbers:
     """As `numpy.maximum`, which is many times slower on plain numbers."""
     return np.maximum(one, other) if isinstance(one, np.ndarray) or isinstance(other, np.ndarray) else max(one, other)
-
-
-def is_read_only() -> bool:
-    """Return whether `KTE_READ_ONLY` forbids writing to real devices. Any value but an empty one or 0 does.
-
-    Example:
-        >>> may_sweep = not is_read_only()
-    """
-    return os.environ.get("KTE_READ_ONLY", "").strip() not in ("", "0")

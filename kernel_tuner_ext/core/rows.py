@@ -1,5 +1,6 @@
 """A row is one configuration with its measurements, as a dictionary under Kernel Tuner's key names."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -62,6 +63,11 @@ def energy_key(keys: Collection[str]) -> str | None:
     """The key that the name `energy` stands for: the most accurate known sensor's, or else any other sensor's."""
     others = sorted(key for key in keys if key.endswith("_energy"))
     return next((key for key in ("energy", *ENERGY_KEYS, *others) if key in keys), None)
+
+
+def positive(value: Any) -> float | None:
+    """The value, if it is a finite number above zero. A header may have been edited."""
+    return value if isinstance(value, int | float) and not isinstance(value, bool) and 0 < value < math.inf else None
 
 
 def row_key(row: Mapping[str, Any], parameters: Iterable[str]) -> str:

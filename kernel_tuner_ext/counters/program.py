@@ -13,7 +13,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
 
-from kernel_tuner_ext.core.device import is_read_only
+from kernel_tuner_ext.core.read_only import is_read_only
 from kernel_tuner_ext.counters import probe
 from kernel_tuner_ext.counters.failures import explain
 from kernel_tuner_ext.counters.pages import parse_pages

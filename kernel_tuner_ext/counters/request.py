@@ -93,6 +93,12 @@ class Request:
             clock_control or "none",
         )
 
+    @property
+    def kernel_options(self) -> list[str]:
+        """ncu's options for the `kernel_filter`, when it profiles a program."""
+        regex = self.kernel_filter
+        return ["--kernel-name-base", "demangled", "--kernel-name", f"regex:{regex}"] if regex else []
+
     def __post_init__(self) -> None:
         for name, choices in {"preset": (None, *PRESETS), **_CHOICES}.items():
             if (value := getattr(self, name)) not in choices:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from kernel_tuner_ext.core.device import is_read_only
+from kernel_tuner_ext.core.read_only import is_read_only
 from kernel_tuner_ext.devices.journal import Journal
 from kernel_tuner_ext.errors import DeviceError, InputError
 

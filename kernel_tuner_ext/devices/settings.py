@@ -83,6 +83,15 @@ class Hardware:
         except DeviceError as error:
             raise DeviceError(f"The clocks and power limit of this device cannot be set: {error}.") from None
 
+    def controls_of(self, sweep: Sweep, device: int) -> Controls:
+        """For the GPU with this number, or for a Jetson."""
+        addresses = [None] if TEGRA_CLOCK in sweep else self.gpu_addresses()
+        if not 0 <= device < len(addresses):
+            raise DeviceError(
+                f"There is no GPU {device} whose settings could be changed: {len(addresses)} are visible."
+            )
+        return self.controls(sweep, None, addresses[device])
+
     def restore_abandoned(self, run: str | None = None) -> list[str]:
         """Undo the changes of killed runs on this machine, or only those of `run`. Return the devices' names."""
         restored = []

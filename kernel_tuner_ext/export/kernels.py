@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kernel_tuner_ext.backends.c_compiler import GENERATED_OPTIONS
+from kernel_tuner_ext.caches.document import is_cache
 from kernel_tuner_ext.compiler import generate
 from kernel_tuner_ext.compiler.emit.languages import language_named
 from kernel_tuner_ext.core import Kernel, Launch
@@ -20,7 +21,7 @@ from kernel_tuner_ext.sketches.metaschedule import TraceSketch
 from kernel_tuner_ext.sketches.metaschedule.exported import ExportedSketch, index_file
 from kernel_tuner_ext.sketches.metaschedule.storage import database_folder
 from kernel_tuner_ext.sketches.sources import is_workload, open_database, open_sketches
-from kernel_tuner_ext.sketches.tuned import TunedCache, is_cache
+from kernel_tuner_ext.sketches.tuned import TunedCache
 
 
 class Exported(NamedTuple):

@@ -3,13 +3,14 @@
 from pathlib import Path
 from typing import Any
 
+from kernel_tuner_ext.caches.document import is_cache
 from kernel_tuner_ext.errors import InputError
 from kernel_tuner_ext.files import PathLike
 from kernel_tuner_ext.outputs import check_output, record_output
 from kernel_tuner_ext.sketches import Sketch, write_records
 from kernel_tuner_ext.sketches.ansor.steps import can_express
 from kernel_tuner_ext.sketches.metaschedule import TraceSketch, storage
-from kernel_tuner_ext.sketches.tuned import TunedCache, is_cache
+from kernel_tuner_ext.sketches.tuned import TunedCache
 
 
 def export_log(cache: PathLike, log: PathLike, *, count: int | None = None, objective: str = "time") -> tuple[int, int]:

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from kernel_tuner_ext.caches import read_document
+from kernel_tuner_ext.caches.document import is_cache
 from kernel_tuner_ext.core.rows import AUTOTUNE_CHOICES_KEY, AUTOTUNE_KEY
 from kernel_tuner_ext.errors import InputError
 from kernel_tuner_ext.files import PathLike
 from kernel_tuner_ext.outputs import write_outputs
-from kernel_tuner_ext.sketches.tuned import is_cache
 
 
 def export_configs(source: PathLike, folder: PathLike, batch_key: str = "M") -> list[Path]:

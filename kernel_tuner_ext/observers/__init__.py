@@ -2,11 +2,13 @@
 
 from kernel_tuner_ext.observers.amd import AmdEnergyObserver
 from kernel_tuner_ext.observers.clock import ClockObserver
-from kernel_tuner_ext.observers.energy import EnergyObserver, PowerObserver, TegraEnergyObserver
+from kernel_tuner_ext.observers.energy import PowerObserver
 from kernel_tuner_ext.observers.ncu.observer import NcuObserver
+from kernel_tuner_ext.observers.nvml import EnergyObserver
 from kernel_tuner_ext.observers.powersensor import PowerSensorObserver
 from kernel_tuner_ext.observers.rapl import RaplObserver
 from kernel_tuner_ext.observers.sustained import SustainedObserver
+from kernel_tuner_ext.observers.tegra import TegraEnergyObserver
 
 SENSORS: dict[str, type[PowerObserver]] = {
     "nvml": EnergyObserver,

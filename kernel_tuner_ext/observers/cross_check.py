@@ -9,13 +9,13 @@ import numpy as np
 
 from kernel_tuner_ext.devices import NvmlGpu
 
-_COUNTER_STEP_S = 0.11
-"""The counter advances about every 0.1 s on an H100."""
+COUNTER_STEP_S, _STEP_JITTER = 0.1, 0.1
+"""NVML's energy counter advances this often on an H100, to within this share."""
 
 _SPAN_S = 3.0
 """Over this long, one step is under 4% of the energy."""
 
-_MAX_SAMPLE_GAP_S = 0.25
+LONGEST_GAP_S = 0.25
 """Samples come every 20 ms, so a gap this long means that the buffer dropped some."""
 
 _TOLERANCE = 0.03
@@ -48,7 +48,7 @@ class CounterCheck:
     def keep_samples(self) -> None:
         newest_s = self._samples[-1][0] if self._samples else 0.0
         fresh = self._gpu.power_samples(newest_s)
-        if fresh and fresh[0][0] - newest_s > _MAX_SAMPLE_GAP_S:  # some were dropped, so begin again
+        if fresh and fresh[0][0] - newest_s > LONGEST_GAP_S:  # some were dropped, so begin again
             self._samples.clear()
             self._counts.clear()
         self._samples += fresh
@@ -60,6 +60,6 @@ class CounterCheck:
         (start_s, start_j), (end_s, end_j) = self._counts[0], self._counts[-1]
         moments_s, watts = np.array([*self._samples, (math.inf, self._samples[-1][1])]).T
         sampled_j = float(watts[1:] @ np.diff(moments_s.clip(start_s, end_s)))  # a sample covers the time before it
-        allowance_j = _COUNTER_STEP_S * watts.max() + _TOLERANCE * sampled_j
+        allowance_j = (1 + _STEP_JITTER) * COUNTER_STEP_S * watts.max() + _TOLERANCE * sampled_j
         excess_j = end_j - start_j - sampled_j
         return excess_j / sampled_j if sampled_j > 0 and abs(excess_j) > allowance_j else None

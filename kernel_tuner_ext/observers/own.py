@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from kernel_tuner_ext.backends.base import Backend
 from kernel_tuner_ext.devices import Hardware
 from kernel_tuner_ext.observers.amd import AmdEnergyObserver
-from kernel_tuner_ext.observers.energy import EnergyObserver, PowerObserver
+from kernel_tuner_ext.observers.energy import PowerObserver
+from kernel_tuner_ext.observers.nvml import EnergyObserver
 from kernel_tuner_ext.observers.rapl import RaplObserver
 
 

@@ -5,18 +5,13 @@ import time
 from typing import NamedTuple
 
 from kernel_tuner_ext.errors import DeviceError
+from kernel_tuner_ext.observers.cross_check import COUNTER_STEP_S, LONGEST_GAP_S
 from kernel_tuner_ext.observers.energy import PowerObserver
 from kernel_tuner_ext.observers.overhead import MOST_UNCERTAINTY
 from kernel_tuner_ext.observers.window import SENSOR_ERROR
 
-_COUNTER_STEP_S = 0.1
-"""NVML's energy counter advances this often on an H100, so each end of a stretch may be off by that much."""
-
 _COUNTED_S = 5.0
 """From this length on the counter is used. Its steps then matter little, and it misses nothing while Python is busy."""
-
-_LONGEST_GAP_S = 0.25
-"""No sensor's readings are further apart, unless some were missed."""
 
 
 class Energy(NamedTuple):
@@ -48,7 +43,7 @@ class Stretch:
         for moment_s, watts, _ in readings:
             if watts > 0 and moment_s > self._until_s:
                 self._joules += watts * (moment_s - self._until_s)
-                self._missed_s += max(0.0, moment_s - self._until_s - _LONGEST_GAP_S)
+                self._missed_s += max(0.0, moment_s - self._until_s - LONGEST_GAP_S)
                 self._until_s, self._last_w, self._peak_w = moment_s, watts, max(self._peak_w, watts)
 
     def end(self) -> tuple[float, Energy | str]:
@@ -60,10 +55,10 @@ class Stretch:
         if seconds >= _COUNTED_S and self._first_j is not None:
             joules = (self._observer.counter_j() or 0.0) - self._first_j
             if joules > 0:
-                edges_j = _COUNTER_STEP_S * max(self._peak_w, joules / seconds)
+                edges_j = COUNTER_STEP_S * max(self._peak_w, joules / seconds)  # each end may be off by a step
                 return seconds, Energy(joules, math.hypot(SENSOR_ERROR * joules, edges_j))
         rest_s = seconds - self._until_s
-        joules, unseen_s = self._joules + self._last_w * rest_s, self._missed_s + max(0.0, rest_s - _LONGEST_GAP_S)
+        joules, unseen_s = self._joules + self._last_w * rest_s, self._missed_s + max(0.0, rest_s - LONGEST_GAP_S)
         error_j = math.hypot(SENSOR_ERROR * joules, (self._source.settle_s + unseen_s) / 2 * self._peak_w)
         if seconds < self._source.shortest_s:
             return seconds, f"{seconds:.2g} s is too short for the sensor, which needs {self._source.shortest_s:g} s"

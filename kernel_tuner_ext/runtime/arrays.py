@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kernel_tuner_ext.dtypes import dtype_named
+from kernel_tuner_ext.dtypes import dtype_named, name_of
 from kernel_tuner_ext.errors import InputError
 
 HOST = -1
@@ -147,4 +147,4 @@ def describe(value: Any) -> str:
     """An argument as a message shows it."""
     if library_of(value.__class__) is None:
         return type(value).__name__
-    return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
+    return f"{name_of(value.dtype)}{list(value.shape)}"

@@ -9,9 +9,8 @@ import numpy as np
 from kernel_tuner_ext.caches.columns import failure_of, key_of_kind, kind_of, objectives_in
 from kernel_tuner_ext.caches.document import Document
 from kernel_tuner_ext.core import Kernel
-from kernel_tuner_ext.core.baseline import positive
 from kernel_tuner_ext.core.picks import PICKS, WITHIN_PERCENT, pick_rows
-from kernel_tuner_ext.core.rows import DIGEST_KEY, KERNELS_KEY, OUTDATED_KEY, Row
+from kernel_tuner_ext.core.rows import DIGEST_KEY, KERNELS_KEY, OUTDATED_KEY, Row, positive
 from kernel_tuner_ext.errors import CacheError, InputError
 from kernel_tuner_ext.files import PathLike
 

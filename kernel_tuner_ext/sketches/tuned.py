@@ -1,11 +1,9 @@
 """The cache of a tuned sketch or MetaSchedule function, and the kernels of its rows."""
 
 import math
-import re
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,21 +15,11 @@ from kernel_tuner_ext.core.interface import Interface
 from kernel_tuner_ext.core.objectives import costs_of, resolve_objectives
 from kernel_tuner_ext.core.rows import DIGEST_KEY, OUTDATED_KEY, REASON_KEY, Row
 from kernel_tuner_ext.errors import InputError, KteWarning
-from kernel_tuner_ext.files import PathLike, open_text
+from kernel_tuner_ext.files import PathLike
 from kernel_tuner_ext.runtime.winners import stored_kernel
 from kernel_tuner_ext.sketches import Sketch
 from kernel_tuner_ext.sketches.metaschedule import TraceSketch
 from kernel_tuner_ext.sketches.metaschedule.function import HEADER_KEY, Function, Lowered
-
-_START_CHARS = 1 << 16  # Kernel Tuner writes only three short keys before `tune_params_keys`
-
-
-def is_cache(path: PathLike) -> bool:
-    """Whether this is a file in Kernel Tuner's JSON, as opposed to a log or a database's folder."""
-    if Path(path).is_dir():
-        return False
-    with open_text(path) as file:
-        return re.search(r'"tune_params_keys"\s*:', file.read(_START_CHARS)) is not None
 
 
 class TunedCache:

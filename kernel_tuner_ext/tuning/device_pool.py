@@ -11,12 +11,13 @@ from kernel_tuner_ext.backends import DeviceSpec
 from kernel_tuner_ext.backends.c_compiler import GENERATED_OPTIONS, CPrecompiler
 from kernel_tuner_ext.backends.nvrtc import Precompiler
 from kernel_tuner_ext.backends.python.triton_pool import TritonPrecompiler
+from kernel_tuner_ext.backends.repeats import check_l2
 from kernel_tuner_ext.backends.spec import TRITON
 from kernel_tuner_ext.core import Binary, Candidate, Data
 from kernel_tuner_ext.core.clock import Clock
 from kernel_tuner_ext.devices import Hardware
 from kernel_tuner_ext.devices.settings import RESTORE_ADVICE, Sweep, describe_abandoned
-from kernel_tuner_ext.errors import DeviceError, InputError, KteWarning
+from kernel_tuner_ext.errors import DeviceError, KteWarning
 from kernel_tuner_ext.signals import exiting_on_termination
 from kernel_tuner_ext.tuning.cluster import RayWorkerHandle, ray_workers
 from kernel_tuner_ext.tuning.compile_pool import BinaryRef, CompilePool, default_pool_size
@@ -72,8 +73,7 @@ class DevicePool(contextlib.ExitStack):
         if not ray_address and (missing := device.missing_binding()):  # a cluster's nodes have their own
             raise missing
         super().__init__()
-        if l2 not in ("warm", "cold"):
-            raise InputError(f"l2 is {l2!r}. Give 'warm' or 'cold'.")
+        check_l2(l2)
         close_pools()
         hardware, run = hardware or Hardware(), uuid.uuid4().hex
         self.config = WorkerConfig(device, tuple(observers), iterations, timeout_s, hardware, run, isolated, l2)

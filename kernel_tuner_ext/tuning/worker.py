@@ -11,8 +11,8 @@ from kernel_tuner_ext.backends import Backend, DeviceData, KernelRunnable, Repea
 from kernel_tuner_ext.backends.base import failure_kind_of
 from kernel_tuner_ext.core import Data, Runnable
 from kernel_tuner_ext.core.candidate import Arguments
-from kernel_tuner_ext.core.device import is_read_only
 from kernel_tuner_ext.core.failures import Failure, FailureKind
+from kernel_tuner_ext.core.read_only import is_read_only
 from kernel_tuner_ext.core.rows import RESTORED_KEY, Row
 from kernel_tuner_ext.devices import Hardware
 from kernel_tuner_ext.errors import CompileError, DeviceError, KteError, Unsupported

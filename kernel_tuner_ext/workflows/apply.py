@@ -10,7 +10,7 @@ from kernel_tuner_ext.core.picks import WITHIN_PERCENT
 from kernel_tuner_ext.core.rows import DEVICE_SETTINGS, TEGRA_CLOCK
 from kernel_tuner_ext.devices import DeviceSettings, Hardware
 from kernel_tuner_ext.devices.settings import resolve_sweep
-from kernel_tuner_ext.errors import DeviceError, InputError
+from kernel_tuner_ext.errors import InputError
 from kernel_tuner_ext.files import PathLike
 from kernel_tuner_ext.runtime.winners import check_pick
 
@@ -51,10 +51,7 @@ def apply(
     is_real = hardware == Hardware()
     if is_real and table.attrs["emulated"]:
         raise InputError(f"{cache} was measured on stand-ins, so its settings are not applied to a real GPU.")
-    addresses = [None] if TEGRA_CLOCK in sweep else hardware.gpu_addresses()
-    if not 0 <= device < len(addresses):
-        raise DeviceError(f"There is no GPU {device}: this process sees {len(addresses)}.")
-    controls = hardware.controls(sweep, None, addresses[device])
+    controls = hardware.controls_of(sweep, device)
     if (
         not controls.is_stand_in
         and TEGRA_CLOCK not in sweep

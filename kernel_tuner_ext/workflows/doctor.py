@@ -8,7 +8,7 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from kernel_tuner_ext.core.device import is_read_only
+from kernel_tuner_ext.core.read_only import is_read_only
 from kernel_tuner_ext.counters import Ncu, Request
 from kernel_tuner_ext.devices import Hardware, Tegra
 from kernel_tuner_ext.devices.nvml.controls import NvmlControls

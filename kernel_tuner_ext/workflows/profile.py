@@ -15,6 +15,7 @@ from kernel_tuner_ext import compat
 from kernel_tuner_ext.analysis.picks import pick_named
 from kernel_tuner_ext.caches import read_cache
 from kernel_tuner_ext.caches.compatibility import l2_mode
+from kernel_tuner_ext.caches.document import is_cache
 from kernel_tuner_ext.compiler import generate
 from kernel_tuner_ext.core import Kernel
 from kernel_tuner_ext.core.rows import DEVICE_SETTINGS
@@ -32,7 +33,7 @@ from kernel_tuner_ext.sketches.metaschedule import TraceSketch
 from kernel_tuner_ext.sketches.metaschedule.function import HEADER_KEY
 from kernel_tuner_ext.sketches.metaschedule.storage import database_folder
 from kernel_tuner_ext.sketches.sources import is_workload, open_database, open_sketches
-from kernel_tuner_ext.sketches.tuned import TunedCache, is_cache
+from kernel_tuner_ext.sketches.tuned import TunedCache
 from kernel_tuner_ext.tuning.counter_pass import CounterPass
 from kernel_tuner_ext.workflows.opening import open_device_pool
 
@@ -86,8 +87,7 @@ def profile_command(command: Sequence[str], options: ProfileOptions, nvtx_range:
     ranges = [nvtx_range] if nvtx_range else options.ranges
     filters = ["--nvtx"] if ranges else []
     filters += [word for each in ranges for form in _range_forms(each) for word in ("--nvtx-include", form)]
-    if request.kernel_filter:
-        filters += ["--kernel-name-base", "demangled", "--kernel-name", f"regex:{request.kernel_filter}"]
+    filters += request.kernel_options
     for flag, value in (("--launch-skip", options.skip), ("--launch-count", options.count)):
         filters += [flag, str(value)] if value else []
     outcome = ncu.profile(command, request, filters, interactive=True)

@@ -6,7 +6,7 @@ import re
 from kernel_tuner_ext.core.rows import CORE_CLOCK, MEMORY_CLOCK, POWER_LIMIT, TEGRA_CLOCK
 from kernel_tuner_ext.devices import Hardware
 from kernel_tuner_ext.devices.settings import resolve_sweep
-from kernel_tuner_ext.errors import DeviceError, InputError
+from kernel_tuner_ext.errors import InputError
 
 
 def parse_sweep(
@@ -44,10 +44,7 @@ def sweep_parameters(
     sweep, hardware = parse_sweep(freq, mem_freq, power_limit, tegra=tegra), hardware or Hardware()
     if not sweep:
         return {}
-    addresses = [None] if tegra else hardware.gpu_addresses()
-    if not 0 <= device < len(addresses):
-        raise DeviceError(f"There is no GPU {device} whose clocks or power limit could be swept.")
-    return resolve_sweep(hardware.controls(sweep, None, addresses[device]), sweep)
+    return resolve_sweep(hardware.controls_of(sweep, device), sweep)
 
 
 def _numbers(text: str) -> list[float]:

@@ -8,6 +8,9 @@ from support import ROOT
 
 import kernel_tuner_ext as kernel_tuner
 from kernel_tuner_ext.analysis import find_picks
+from kernel_tuner_ext.cli import _options, model
+from kernel_tuner_ext.core import picks
+from kernel_tuner_ext.models.learning.regressor import KINDS
 from kernel_tuner_ext.workflows.doctor import diagnose
 
 LOG = ROOT / "sketches/conv2d.json"
@@ -57,3 +60,8 @@ def test_a_stock_script_runs_and_its_results_are_analysed(tmp_path):
         assert find_picks(returned)["fastest"].parameters == best
         kernel_tuner.store_results(str(tmp_path / "r.json"), *problem[:2], space, 64, results, env, top=0.001)
         assert best.items() <= json.loads((tmp_path / "r.json").read_text())["data"][0]["tunable_parameters"].items()
+
+
+def test_the_choices_that_help_knows_without_numpy_are_the_librarys():
+    assert (tuple(picks.PICKS), picks.WITHIN_PERCENT) == (_options.PICKS, _options.WITHIN_PERCENT)
+    assert tuple(KINDS) == model._KINDS

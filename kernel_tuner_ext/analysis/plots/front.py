@@ -21,9 +21,9 @@ from kernel_tuner_ext.analysis.picks import Pick
 from kernel_tuner_ext.analysis.plots import figures
 from kernel_tuner_ext.analysis.quantities import Column, column, energy_of, key_for, time_of
 from kernel_tuner_ext.caches.table import Results, table_of
-from kernel_tuner_ext.core.baseline import positive
 from kernel_tuner_ext.core.dominance import front_indices
 from kernel_tuner_ext.core.objectives import Objective
+from kernel_tuner_ext.core.rows import positive
 from kernel_tuner_ext.errors import InputError, KteWarning
 from kernel_tuner_ext.files import PathLike
 

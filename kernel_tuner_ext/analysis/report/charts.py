@@ -17,8 +17,8 @@ from kernel_tuner_ext.analysis.plots.sweeps import sweep_lines
 from kernel_tuner_ext.analysis.quantities import Column, column, varying_parameters
 from kernel_tuner_ext.analysis.sweeps import Sweep
 from kernel_tuner_ext.analysis.tables import parameter_cells, result_cells
-from kernel_tuner_ext.core.baseline import positive
 from kernel_tuner_ext.core.objectives import Objective
+from kernel_tuner_ext.core.rows import positive
 from kernel_tuner_ext.files import strict_json
 
 Chart = dict[str, Any]

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from kernel_tuner_ext.dtypes import dtype_named
+from kernel_tuner_ext.dtypes import dtype_named, name_of
 from kernel_tuner_ext.errors import InputError
 
 Array = Any
@@ -37,7 +37,7 @@ def library_of(value: Any) -> str | None:
 
 def numpy_dtype(dtype: Any) -> np.dtype:
     """NumPy's type for one of PyTorch's. Where there is none, integers with the same bits."""
-    return dtype_named(str(dtype).removeprefix("torch."), f"u{dtype.itemsize}")
+    return dtype_named(name_of(dtype), f"u{dtype.itemsize}")
 
 
 def is_floating(dtype: np.dtype) -> bool:
@@ -138,7 +138,7 @@ class Storages(list[Storage]):
         if library == "torch":
             dtype, strides = numpy_dtype(array.dtype), tuple(step * array.element_size() for step in array.stride())
             is_parameter = type(array) is sys.modules["torch"].nn.Parameter
-            tensor = str(array.dtype).removeprefix("torch."), array.requires_grad, is_parameter
+            tensor = name_of(array.dtype), array.requires_grad, is_parameter
         else:
             dtype, strides, tensor = array.dtype, array.strides, None
         position = self._positions.setdefault((gpu, address, len(buffer)), len(self))

@@ -18,7 +18,7 @@ from kernel_tuner_ext.backends.cuda_device import SETTLING_STREAMS, UNSETTLED_GA
 from kernel_tuner_ext.backends.python import driver
 from kernel_tuner_ext.backends.python.arrays import Bytes, OnHost, host_copy, is_floating, library_of
 from kernel_tuner_ext.backends.python.host import Device, EagerTimer, PythonBackend, bytes_of, compared_dtype
-from kernel_tuner_ext.backends.timing import GraphTimer, Mark, Rotation, Timer
+from kernel_tuner_ext.backends.timing import GraphTimer, Mark, Timer, work_of
 from kernel_tuner_ext.core import Runnable
 from kernel_tuner_ext.core.candidate import Arguments, Stream
 from kernel_tuner_ext.core.rows import EAGER_KEY, IDLE_REASON
@@ -112,7 +112,7 @@ class GpuBackend(PythonBackend, ABC):
         self._tried: Runnable | None = None
 
     def timer(self, runnable: Runnable, arguments: Arguments) -> Timer:
-        work = runnable.work if isinstance(runnable, Rotation) else runnable
+        work = work_of(runnable)
         if work is not None:
             if work is not self._tried:
                 self._tried, (self._nodes, reason) = work, self._try_capture(work, arguments)

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from kernel_tuner_ext.dtypes import name_of
+
 _CUDNN_FLAGS = ("enabled", "benchmark", "deterministic")
 
 
@@ -29,8 +31,8 @@ class TorchModes:
         return cls(
             torch.is_grad_enabled(),
             torch.is_inference_mode_enabled(),
-            tuple((kind, _name(torch.get_autocast_dtype(kind))) for kind in kinds),
-            _name(torch.get_default_dtype()),
+            tuple((kind, name_of(torch.get_autocast_dtype(kind))) for kind in kinds),
+            name_of(torch.get_default_dtype()),
             torch.get_num_threads(),
             tf32_flags(),
             tuple(getattr(torch.backends.cudnn, flag) for flag in _CUDNN_FLAGS),
@@ -65,10 +67,6 @@ def tf32_flags() -> tuple[bool, bool]:
     """Whether PyTorch may multiply float32 in TF32: in matrix products, and in convolutions."""
     backends = sys.modules["torch"].backends
     return _allows_tf32(backends.cuda.matmul), _allows_tf32(backends.cudnn)
-
-
-def _name(dtype: Any) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 def _allows_tf32(owner: Any) -> bool:

@@ -13,6 +13,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from kernel_tuner_ext.backends.python.modes import tf32_flags
+from kernel_tuner_ext.dtypes import name_of
 from kernel_tuner_ext.workflows.evaluation.handover import PART, as_bytes, flat, received
 from kernel_tuner_ext.workflows.evaluation.result import EvalOptions
 
@@ -51,7 +52,7 @@ def is_same(one: torch.Tensor, other: torch.Tensor) -> bool:
 
 
 def form_of(tensor: torch.Tensor) -> str:
-    return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
+    return f"{name_of(tensor.dtype)}{list(tensor.shape)}"
 
 
 def sample(tensor: torch.Tensor, seed: int, count: int) -> list[float]:

@@ -22,9 +22,7 @@ class Profiler:
         self, ncu: Ncu, request: Request, device: str, options: EvalOptions, sources: tuple[Source, Source | None]
     ) -> dict[str, Any]:
         Path("profiled").write_bytes(pickle.dumps((device, replace(options, hardware=None), sources)))
-        filters = ["--profile-from-start", "off"]
-        if request.kernel_filter:
-            filters += ["--kernel-name-base", "demangled", "--kernel-name", f"regex:{request.kernel_filter}"]
+        filters = ["--profile-from-start", "off", *request.kernel_options]
         request = replace(request, cache_control="all" if options.l2 == "cold" else "none")
         try:
             outcome = ncu.profile([sys.executable, "-c", f"from {__name__} import main; main()"], request, filters)

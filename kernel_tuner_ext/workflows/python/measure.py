@@ -11,6 +11,7 @@ from typing import Any, Literal
 from kernel_tuner_ext import compat
 from kernel_tuner_ext.backends import Backend, Repeater, Timer
 from kernel_tuner_ext.backends.python.resident import borrowing
+from kernel_tuner_ext.backends.repeats import check_l2
 from kernel_tuner_ext.core.rows import CORE_CLOCK, EAGER_KEY, IDLE_REASON, MEMORY_CLOCK, POWER_LIMIT, TEGRA_CLOCK
 from kernel_tuner_ext.devices import DeviceSettings, Hardware
 from kernel_tuner_ext.devices.settings import resolve_sweep
@@ -66,8 +67,7 @@ def measure(
         (True, None)
     """
     check_call(function, args)
-    if l2 not in ("warm", "cold"):
-        raise InputError(f"l2 is {l2!r}. Give 'warm' or 'cold'.")
+    check_l2(l2)
     if not 0 <= seconds <= 3600:
         raise InputError(f"seconds is {seconds}. Give a number from 0 to 3600.")
     hardware = hardware or Hardware()

@@ -16,6 +16,7 @@ from kernel_tuner_ext.caches.document import Document, read_document
 from kernel_tuner_ext.core import Config
 from kernel_tuner_ext.core.candidate import digest_of
 from kernel_tuner_ext.core.rows import AUTOTUNE_CHOICES_KEY, AUTOTUNE_KEY, Row, config_key
+from kernel_tuner_ext.dtypes import name_of
 from kernel_tuner_ext.errors import CacheError, InputError
 from kernel_tuner_ext.files import PathLike, cache_folder
 
@@ -102,7 +103,7 @@ class Request:
     @cached_property
     def key(self) -> dict[str, Any]:
         values = {name: _plain(self.named[name]) for name in self.tuner.keys if name in self.named}
-        return values | {"dtypes": " ".join(str(each.dtype).removeprefix("torch.") for each in self.tensors.values())}
+        return values | {"dtypes": " ".join(name_of(each.dtype) for each in self.tensors.values())}
 
     @cached_property
     def source(self) -> str:
