@@ -89,6 +89,7 @@ def test_two_configurations_take_2_and_3_ms(read, text):
         ("op,time / tree,1 / scan,2 / max,4", ["tree", "scan", "max"]),
         ("x,time / 1,2 / 2,3 / auto,2.1", ["1", "2", "auto"]),
         ("x,shared,time / 1,0,9 / 1,1,1", ["1,0", "1,1"]),
+        ("x,time,shared / 1,9,0 / 1,1,1", ["1,0", "1,1"]),
         ("x,padding,time / 1,'none,9 / 1,row,1", ["1,none", "1,row"]),
         ("x,time,y / 1,2,1 / 1,3,2", ["1,1", "1,2"]),
     ],

@@ -159,6 +159,8 @@ def guess_parameters(path: PathLike, columns: _Columns, with_unit: Collection[st
             f"{path} is not a Kernel Tuner cache, and as a table it has no column of measurements, such as "
             f"`time (ms)` or `energy (J)`. Its columns are: {', '.join(columns)[:200]}."
         )
+    if SHARED_KEY in measured and None not in columns[SHARED_KEY]:  # as a flag, only some rows have it
+        measured.remove(SHARED_KEY)
     before_time = names[: names.index("time")] if "time" in names else []
     for index, name in enumerate(before_time):
         among_parameters = index == 0 or any(later not in measured for later in before_time[index + 1 :])
@@ -187,8 +189,6 @@ def _numbers_the_runs(name: str, cells: list[Any]) -> bool:
 def _is_parameter(path: PathLike, name: str, cells: list[Any], among_parameters: bool) -> bool:
     """Whether a column before the time is a parameter though it is named like a quantity, as an exponent `power` is."""
     kind, unit = kind_of(name), unit_of(name)
-    if name == SHARED_KEY:  # as a flag, only some rows have it
-        return None not in cells
     if (
         kind not in ("power", "energy", "clock", "temperature", "rate")
         or name.replace("power", "energy") in ENERGY_KEYS
