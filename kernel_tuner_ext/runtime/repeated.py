@@ -39,7 +39,7 @@ class RepeatedCall:
         values, device, arrays = self._values.copy(), self._device, []
         if len(given) != len(self._inputs) or (self._has_gradients and torch.is_grad_enabled()):
             return None
-        for (position, is_alike), tensor in zip(self._inputs, given):  # noqa: B905 - `strict` takes 0.3 µs
+        for (position, is_alike), tensor in zip(self._inputs, given):  # noqa: B905 - the lengths are equal
             if not is_alike(tensor) or (address := tensor.data_ptr()) % self._alignment:
                 return None
             values[position] = address
