@@ -110,7 +110,7 @@ def merge_caches(
         for path, document in zip(paths, documents, strict=True):
             for row in document.rows.values():
                 rival = rows.setdefault(key := row_key(row, names), row)
-                if len({rival.get(DIGEST_KEY), row.get("kernel_digest")} - {None}) > 1:
+                if len({rival.get(DIGEST_KEY), row.get(DIGEST_KEY)} - {None}) > 1:
                     raise CacheError(f"{path} cannot be merged: its configuration {key} has another kernel source.")
                 repeated += rival is not row
                 rows[key] = max(row, rival, key=lambda candidate: _merge_priority(candidate, names))

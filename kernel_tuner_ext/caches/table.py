@@ -18,7 +18,7 @@ from kernel_tuner_ext.caches.document import Document, Rows
 from kernel_tuner_ext.caches.formats import read_any
 from kernel_tuner_ext.caches.formats.results import document_of
 from kernel_tuner_ext.caches.formats.spreadsheet import MAX_COLUMNS, parse_sheet
-from kernel_tuner_ext.core.rows import CLOCK_PARAMETERS, MEMORY_CLOCK, SHARED_KEY
+from kernel_tuner_ext.core.rows import CLOCK_PARAMETERS, MEMORY_CLOCK
 from kernel_tuner_ext.errors import CacheError, InputError
 from kernel_tuner_ext.files import PathLike, open_text, read_rest
 
@@ -195,7 +195,7 @@ def _set_flags(table: pd.DataFrame, names: list[str]) -> None:
         if seen.endswith(suffix)
     ]
     for flag in set(FLAG_KEYS).intersection(table).difference(names):
-        if flag != SHARED_KEY or not _holds_amounts(table[flag]):  # a user's metric may count shared memory
+        if not _holds_amounts(table[flag]):  # a user's metric may have a flag's name, such as `shared`
             table[flag] = table[flag].map(lambda value: bool(value) if value in (0, 1) else None).astype("boolean")
     if gaps:
         gap = pd.concat(gaps, axis=1).max(axis=1)

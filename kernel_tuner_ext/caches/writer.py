@@ -118,12 +118,11 @@ class CacheWriter(contextlib.AbstractContextManager["CacheWriter"]):
 
 
 def plain_value(value: Any) -> Any:
+    """For what JSON lacks: NumPy's values as Python's, and anything else as its text."""
     return value.tolist() if isinstance(value, np.generic | np.ndarray) else str(value)
 
 
-encode = json.JSONEncoder(
-    default=plain_value
-).encode  # with NumPy's values as plain ones, and anything else as its text
+encode = json.JSONEncoder(default=plain_value).encode
 
 
 def _row_text(key: str, row: Mapping[str, Any]) -> str:

@@ -62,8 +62,7 @@ def run_reporting(arguments: argparse.Namespace) -> int:
             print("kte: error: out of memory. Use a smaller input, or a machine with more memory.", file=sys.stderr)
             return _USER_MISTAKE
         except KeyboardInterrupt:
-            resumes = " What was measured is in the cache; run it again to resume." * hasattr(arguments, "budget")
-            print(f"kte: interrupted.{resumes}", file=sys.stderr)
+            print(getattr(arguments, "on_interrupt", "kte: interrupted."), file=sys.stderr)
             return _INTERRUPTED
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

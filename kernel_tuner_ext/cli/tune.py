@@ -19,6 +19,7 @@ _AROUND_S = 1.5
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
+    parser.set_defaults(on_interrupt="kte: interrupted. What was measured is in the cache; run it again to resume.")
     _options.add_sources(parser)
     add("--cache", required=True, metavar="FILE", help="the cache to write or continue; a folder for several workloads")
     add("--record", type=int, metavar="I", help="start from this record alone, counted from 0")

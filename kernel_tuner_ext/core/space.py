@@ -118,7 +118,7 @@ class ListedSpace(Space):
         return [other for other in changed if other in self._members]
 
     def config_of(self, params: Params) -> Config:
-        """JSON also widens NumPy's floats, and turns nested tuples into lists."""
+        """With the space's own values where JSON has changed them, as it does NumPy's floats and nested tuples."""
         config = super().config_of(params)
         if not self._by_stored_form:
             return config

@@ -56,7 +56,7 @@ class Caches:
 
     def __init__(self, data: TrainingData) -> None:
         # Folds and trees depend on the order of the rows, so that must not depend on the order of the arguments.
-        paths = {path.resolve(): path for source in data.sources for path in _cache_files(source)}
+        paths = {path.resolve(): path for source in data.sources for path in _required_caches(source)}
         tables = {path: _successful_rows(path, data.allow_emulated) for _, path in sorted(paths.items())}
         check_limit("rows", sum(map(len, tables.values())), "Give fewer or smaller caches")
         headers = [table.attrs for table in tables.values()]
@@ -148,7 +148,7 @@ def cache_files(source: PathLike) -> list[Path]:
     return [path for path in files if path.name != SPECIFICATIONS and not is_model_file(path)]
 
 
-def _cache_files(source: PathLike) -> list[Path]:
+def _required_caches(source: PathLike) -> list[Path]:
     if not (files := cache_files(source)):
         raise InputError(f"{source} holds neither caches nor CSV files with a column mean_ms. Name another.")
     return files

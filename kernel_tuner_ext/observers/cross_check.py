@@ -10,7 +10,7 @@ import numpy as np
 from kernel_tuner_ext.devices import NvmlGpu
 
 COUNTER_STEP_S, _STEP_JITTER = 0.1, 0.1
-"""NVML's energy counter advances this often on an H100, to within this share."""
+"""NVML's energy counter advances about this often on an H100. The check allows for a step this share longer."""
 
 _SPAN_S = 3.0
 """Over this long, one step is under 4% of the energy."""

@@ -21,7 +21,8 @@ class Finalists(Pass):
         times = {space.config_of(row): row["time"] for row in rows.values() if compat.ERROR_KEY not in row}
         ranked = sorted((config for config in times if config in space), key=times.__getitem__)
         configs = [config for config in ranked[:_MOST_FINALISTS] if times[config] <= (1 + _BEHIND) * times[ranked[0]]]
-        has_rival = len(configs) > 1 or any(row.get("confirmed") for row in rows.values())  # of an earlier search
+        # An earlier search's finalists would go before a lone leader that has no long window.
+        has_rival = len(configs) > 1 or any(row.get("confirmed") for row in rows.values())
         if not (configs and has_rival) or not state.devices.info.replays_graphs:
             return
         first, second = (

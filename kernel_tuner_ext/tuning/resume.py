@@ -108,16 +108,17 @@ def _compared(old: Document, header: Header, space: Space) -> tuple[Header, Rows
     changes = [
         f"{name}: {json.dumps(then)} then, {json.dumps(now)} now"
         for name, (then, now) in differences(old_header, header).items()
-        if not (name == "headers" and _records_more(then, now))
+        if not (name == "headers" and _lacks_option_headers(old_header, then, now))
     ]
     if not changes and old_header["tune_params_keys"] != header["tune_params_keys"]:
         changes = ["parameters: they are in another order, in which some rows cannot be told apart"]
     return old_header, rows, changes or _missing_keys(rows, header)
 
 
-def _records_more(then: Any, now: Any) -> bool:
-    """A cache of format 1 lacks the headers that a source gets through `-include` or `-isystem`."""
-    return isinstance(then, dict) and isinstance(now, dict) and then.items() <= now.items()
+def _lacks_option_headers(old_header: Header, then: Any, now: Any) -> bool:
+    """Format 1 did not record the headers that a source gets through `-include` or `-isystem`."""
+    are_listed = isinstance(then, dict) and isinstance(now, dict)
+    return old_header.get(FORMAT_KEY, 1) == 1 and are_listed and then.items() <= now.items()
 
 
 def _refuse_changes(writer: CacheWriter, rows: Rows, changes: Sequence[str]) -> None:

@@ -108,7 +108,7 @@ def test_what_only_looks_like_something_else_is_a_parameter(read, text, keys):
         ("x,time / 1,2 / 2,3 / Mittelwert,2.5", "line 4: 'Mittelwert' looks like a summary"),
         ("x,time,valid / 1,2,WAHR / 2,1,FALSCH", "'valid' seems to say which rows failed"),
         ("x,time,status / 1,2,0 / 2,1,1", "'status' seems to say which rows failed"),
-        ("x,padding,time / 1,none,9 / 1,row,1", "Words such as none and null mean an empty cell"),
+        ("x,padding,time / 1,none,9 / 1,row,1", "A word such as none or null counts as empty"),
         ("x,power,time / 1,2,2.5 / 1,3,1.5", "'power' may be a parameter"),
     ],
 )

@@ -280,3 +280,14 @@ def test_the_hosts_arrays_are_checked_before_they_go_to_a_gpu():
         kernel(values, values)
     with pytest.raises(InputError, match="read-only"):
         kernel(np.broadcast_to(values[:1].copy(), 64), values)
+
+
+def test_a_header_that_newly_shadows_the_systems_is_a_change_unless_format_1_did_not_record_it():
+    given = c_tuning(tune_params={"x": [0]}, cache="c.json", compiler_options=["-isystem", "inc"])
+    kte.tune_kernel(**given)
+    Path("inc").mkdir()
+    Path("inc/unistd.h").write_text("#include_next <unistd.h>\n")
+    with pytest.raises(CacheError, match=r"unistd\.h"):
+        kte.tune_kernel(**given)
+    Path("c.json").write_text(json.dumps(json.loads(Path("c.json").read_text()) | {"kte_format": 1}))
+    assert len(kte.tune_kernel(**given)[0]) == 1

@@ -29,10 +29,10 @@ _COMPARED_ELEMENTS = 1 << 25
 """So many are compared at a time, which bounds the temporary arrays."""
 
 _BUSY_S, _TIMES_IDLE = 1e-4, 3
-"""Work has escaped a capture if the wait after it takes this long, on top of so many waits for an idle GPU."""
+"""Work has escaped a capture if waiting for the GPU then takes this long plus so many times a wait for an idle one."""
 
 _CAPTURES = 5
-"""Such work shows after every capture, and a host that is held up only after some."""
+"""So many are tried. Escaped work shows after each of them, and a delay of the host only after some."""
 
 _PLACEMENT_BYTES = 4096
 """PyTorch and CuPy fill about this much with one block, or with a few."""
@@ -144,7 +144,8 @@ class GpuBackend(PythonBackend, ABC):
             self.elapsed_ms(self.mark(), self.mark())  # waits for what the library itself queues for a capture
             if outside:
                 break
-            if self._wait_s() < _BUSY_S + _TIMES_IDLE * self._wait_s():
+            first_s, idle_s = self._wait_s(), self._wait_s()
+            if first_s < _BUSY_S + _TIMES_IDLE * idle_s:
                 return nodes[0], None if nodes[0] else IDLE_REASON
         return 0, "it queues work on a stream that does not wait for the current one"
 

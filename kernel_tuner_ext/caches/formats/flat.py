@@ -104,7 +104,7 @@ def _document(path: PathLike, format: str, sheet: Sheet, stored: dict[str, Any])
     for line, row in zip(sheet.lines, rows, strict=True):
         row.update({name: None for name in optional if name not in row})
         if absent := [name for name in names if name not in row]:
-            words = " Words such as none and null mean an empty cell, unless they are written as 'none." * is_csv
+            words = " A word such as none or null counts as empty, unless an apostrophe precedes it." * is_csv
             raise CacheError(
                 f"{path}, {place} {line} has no value for the parameter {absent[0]!r}. Fill or remove it.{words}"
             )

@@ -19,7 +19,7 @@ ONE, SEVERAL = "one_clock", "several_clocks"
 
 _MOST_QUERIES, _MOST_ANSWERS = 120, 16  # for time's sake: each of the former fits the formulas
 _KNOWN_COUNTS = (2, 3, 3, 4)  # of a configuration's cells, in turn, in the examples for several
-_LEAST_CALIBRATING = 10  # a 90% quantile takes nine errors
+_LEAST_CALIBRATING = 10  # a 90% quantile takes at least nine errors
 _SETTINGS = {None: [40], 10.0: [0, 40]}  # a few configurations cannot choose among more
 
 Cost = Callable[[np.ndarray], np.ndarray]

@@ -33,7 +33,7 @@ def inference_graph(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> torch
     _require_static_inference(graph, inputs)
     try:
         traced = trace(torch.func.functionalize(graph), inputs)
-        if any(each.target._schema.is_mutable for each in _operators(traced)):  # pooling restrides its own result
+        if any(each.target._schema.is_mutable for each in _operators(traced)):  # pooling changes its own strides
             traced = trace(torch.func.functionalize(traced), inputs)
     except Exception as error:  # whatever an operator of the user's raises
         raise InputError(f"it cannot be traced ({str(error).strip().partition(chr(10))[0]})") from None
