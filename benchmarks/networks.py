@@ -1,16 +1,15 @@
-"""Four networks end to end in float16: eager PyTorch, `max-autotune` with freezing, and the backend "kte".
+"""Four networks end to end in float16: eager PyTorch, Inductor in two modes, and the backend "kte".
 
     python benchmarks/networks.py -o DIR --batch 1 --model resnet18
 
-Every side is replayed as a CUDA graph by `kte.measure`. Eager counts in the better of its two memory formats, and both
-compilers get channels last and frozen weights. The models are those of `transformers`, with random weights.
-The table at the end has all results that the folder holds for the batch size. Its "Inductor" is the faster of
-`max-autotune` and the default mode.
+All sides of a network are compiled in one process, and then replayed in turn as CUDA graphs by `kte.measure`. Eager
+counts in the better of its two memory formats, and the compilers get channels last and frozen weights. The models are
+those of `transformers`, with random weights. The table at the end has all results that the folder holds for the batch
+size. Its "Inductor" is the faster of `max-autotune` and the default mode.
 """
 
 import argparse
 import copy
-import itertools
 import json
 import os
 import statistics
@@ -26,7 +25,6 @@ import kernel_tuner_ext as kte
 from kernel_tuner_ext.files import write_text
 
 MODELS = ("resnet18", "resnet50", "mobilenet_v2", "bert")
-COMPILERS = ("max-autotune", "kte")
 TOKENS = 128
 
 
@@ -76,39 +74,49 @@ def in_channels_last(model: torch.nn.Module, x: torch.Tensor) -> tuple[torch.nn.
 
 
 @torch.no_grad()
-def compare(name: str, compiler: str, arguments: argparse.Namespace) -> dict[str, Any]:
+def compare(name: str, arguments: argparse.Namespace) -> dict[str, dict[str, Any]]:
     built = build(name, arguments.batch, arguments.device, getattr(torch, arguments.dtype))
     model, x = in_channels_last(*built)
-    sides, how = {}, {"mode": "max-autotune-no-cudagraphs"}
-    if compiler == "kte":
-        forms = [(model, x), built] if x.ndim == 4 else [built]
-        sides["eager"] = min((kte.measure(each, (given,)) for each, given in forms), key=lambda each: each.time)
-        how = {"backend": kte.backend, "options": {"time_limit": arguments.time_limit}}
+    compilers = {
+        "max-autotune": {"mode": "max-autotune-no-cudagraphs"},
+        "default": {},
+        "kte": {"backend": kte.backend, "options": {"time_limit": arguments.time_limit}},
+    }
     torch.compiler.reset()
-    start, compiled = time.perf_counter(), torch.compile(model, **how)
-    error = ((compiled(x).float() - model(x).float()).norm() / model(x).float().norm()).item()
-    found = {"first_call_s": time.perf_counter() - start, "error": error}
-    sides["compiled"] = kte.measure(compiled, (x,))
-    if compiler == "kte":
-        sides["inductor"] = kte.backend.reports[-1].inductor
-    if reason := next((each.eager for each in sides.values() if each.eager and x.is_cuda), None):
-        raise SystemExit(f"{name} was not replayed as a graph, as {reason}.")
-    return found | {side: {"ms": each.time, "J": each.energy, "device": each.device} for side, each in sides.items()}
+    calls, expected = {"eager": (model, x)} | ({"eager NCHW": built} if x.ndim == 4 else {}), model(x).float()
+    found: dict[str, dict[str, Any]] = {side: {} for side in calls}
+    for side, how in compilers.items():
+        start, compiled = time.perf_counter(), torch.compile(model, **how)
+        error = ((compiled(x).float() - expected).norm() / expected.norm()).item()
+        calls[side], found[side] = (compiled, x), {"first_call_s": time.perf_counter() - start, "error": error}
+    for side, measured in measure_all(calls).items():
+        if measured.eager and x.is_cuda:
+            raise SystemExit(f"{name} was not replayed as a graph for {side}, as {measured.eager}.")
+        found[side] |= {"ms": measured.time, "J": measured.energy, "device": measured.device}
+    return found
+
+
+def measure_all(calls: dict[str, tuple[Any, torch.Tensor]]) -> dict[str, Any]:
+    return {side: kte.measure(function, (x,)) for side, (function, x) in calls.items()}
 
 
 def summarise(folder: Path, batch: int) -> None:
     gains: dict[str, list[float]] = {}
+    peers = {
+        "eager": ("eager", "eager NCHW"),
+        "max-autotune": ("max-autotune",),
+        "Inductor": ("max-autotune", "default"),
+    }
     for name in MODELS:
-        paths = [folder / f"{name}-{batch}-{compiler}.json" for compiler in COMPILERS]
-        if not all(path.exists() for path in paths):
+        if not (path := folder / f"{name}-{batch}.json").exists():
             continue
-        peer, ours = (json.loads(path.read_text()) for path in paths)
-        inductor = min(peer["compiled"], ours["inductor"], key=lambda each: each["ms"])
-        for side, other in (("eager", ours["eager"]), ("max-autotune", peer["compiled"]), ("Inductor", inductor)):
+        found = json.loads(path.read_text())
+        for peer, sides in peers.items():
+            other = min((found[side] for side in sides if side in found), key=lambda each: each["ms"])
             for unit in (unit for unit in ("ms", "J") if other[unit]):
-                own, what = ours["compiled"][unit], "speed" if unit == "ms" else "work per joule"
-                gains.setdefault(f"the {what} of {side}", []).append(other[unit] / own)
-                print(f"{name}: {own:.4g} {unit}, and {side} {other[unit]:.4g}, which is {other[unit] / own:.2f} times")
+                own, what = found["kte"][unit], "speed" if unit == "ms" else "work per joule"
+                gains.setdefault(f"the {what} of {peer}", []).append(other[unit] / own)
+                print(f"{name}: {own:.4g} {unit}, and {peer} {other[unit]:.4g}, which is {other[unit] / own:.2f} times")
     for what, ratios in gains.items():
         print(f"{statistics.geometric_mean(ratios):.2f} times {what}, over {len(ratios)} models")
 
@@ -117,7 +125,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("-o", "--output", type=Path, required=True, help="a folder for the results")
     parser.add_argument("--model", choices=MODELS, action="append", help="default: all four")
-    parser.add_argument("--compiler", choices=COMPILERS, action="append", help="default: both")
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--time-limit", type=float, default=180, help="seconds of tuning for each model")
     parser.add_argument("--device", default="cuda")
@@ -127,9 +134,9 @@ def main() -> None:
     if (ptxas := Path(torch.__file__).with_name("bin") / "ptxas").exists():  # or each kernel is compiled twice
         os.environ.setdefault("TRITON_PTXAS_PATH", str(ptxas))
     with torch._inductor.config.patch(freezing=True):
-        for name, compiler in itertools.product(arguments.model or MODELS, arguments.compiler or COMPILERS):
-            print(result := json.dumps(compare(name, compiler, arguments)), flush=True)
-            write_text(arguments.output / f"{name}-{arguments.batch}-{compiler}.json", result)
+        for name in arguments.model or MODELS:
+            print(result := json.dumps(compare(name, arguments)), flush=True)
+            write_text(arguments.output / f"{name}-{arguments.batch}.json", result)
     summarise(arguments.output, arguments.batch)
 
 
