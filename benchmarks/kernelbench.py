@@ -72,7 +72,10 @@ __global__ void finish(const float *source, float *result, long size) {
 }
 void start(long x, long y, long size) { finish<<<(size + 255) / 256, 256>>>((float *)x, (float *)y, size); }
 '''
-extension = load_inline("finish", "void start(long, long, long);", KERNEL, functions=["start"])
+HEADER = "#include <pybind11/pybind11.h>\\nvoid start(long, long, long);"
+extension = load_inline(
+    "finish", HEADER, KERNEL, functions=["start"], no_implicit_headers=True, with_pytorch_error_handling=False
+)
 
 def launch(x, y):
     extension.start(x.data_ptr(), y.data_ptr(), x.numel())

@@ -71,11 +71,14 @@ ON_A_GPU = {
     "load": "benchmarks/load_call.py",
     **{
         f"{model}-{batch}": f"benchmarks/networks.py -o {{out}}/networks --model {model} --batch {batch}"
-        for batch in (1, 32)
+        f" --time-limit {seconds}"
+        for batch, seconds in ((1, 25), (32, 45))
         for model in ("resnet18", "resnet50", "mobilenet_v2", "bert")
     },
     **{f"eval-{kind}": f"{KERNELBENCH} {kind}" for kind in ("self", "cuda", "triton")},
-    **{f"eval-peer-{first}": f"{KERNELBENCH} peer --every 4 --first {first}" for first in range(1, 5)},
+    "eval-counters": f"{KERNELBENCH} cuda --counters --every 4 --first 13 -o {{out}}/counted",
+    "eval-four": f"{KERNELBENCH} triton --every 5 -o {{out}}/four",
+    "eval-peer": f"{KERNELBENCH} peer --every 5",
     "counters": "benchmarks/counters_speed.py sketches/conv2d.json --cache {out}/counters.json --count 240",
     "network": "benchmarks/network_cudnn.py --out {out}/network --time-limit 80",
     "race-stock": f"{RACE} --only stock",
