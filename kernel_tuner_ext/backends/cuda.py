@@ -10,10 +10,12 @@ from typing import Any
 import cupy as cp
 import numpy as np
 
+from kernel_tuner_ext import compat
 from kernel_tuner_ext.backends import driver
 from kernel_tuner_ext.backends.base import Backend, Buffer, Function, KernelRunnable, raw
 from kernel_tuner_ext.backends.cuda_device import SETTLING_STREAMS, UNSETTLED_GAIN_MS, read_device
 from kernel_tuner_ext.backends.cuda_kernels import OwnKernels
+from kernel_tuner_ext.backends.cuda_upload import upload_if_large
 from kernel_tuner_ext.backends.nvrtc import NvrtcCompiler, options_like_cupy
 from kernel_tuner_ext.backends.tensor_maps import encode
 from kernel_tuner_ext.backends.timing import GraphTimer, Mark, Timer
@@ -109,6 +111,9 @@ class CupyBackend(Backend):
 
     def release_memory(self) -> None:
         cp.get_default_memory_pool().free_all_blocks()
+
+    def upload(self, arguments: Sequence[Any]) -> list[Any]:
+        return [compat.upload(self.dev, argument, lambda x: upload_if_large(raw(x))) for argument in arguments]
 
     def as_array(self, argument: Buffer) -> Any:
         return argument

@@ -63,6 +63,17 @@ def test_a_c_function_gets_cupy_arrays_in_the_gpus_memory():
     assert (row["time"], row["restored_arguments"]) == (1, [0])
 
 
+@pytest.mark.parametrize("order", "CF")
+def test_a_large_argument_arrives_whole_and_in_its_layout(order):
+    values = np.arange(4099 * 4801, dtype=np.int32).reshape(4099, 4801, order=order)
+    source = """extern "C" __global__ void count(int *in_place, const int *values, int size) {
+        const int i = blockIdx.x * blockDim.x + threadIdx.x;
+        if (i < size && values[i] == i) atomicAdd(in_place, 1); }"""
+    given, answer = [np.int32([0]), values, np.int32(values.size)], [np.int32([values.size]), values, None]
+    (row,), _ = tune_kernel("count", source, values.size, given, {"block_size_x": [256]}, answer=answer, quiet=True)
+    assert row["time"] > 0
+
+
 def test_bfloat16_tensors_are_passed_and_checked():
     torch = pytest.importorskip("torch")
     source = """extern "C" __global__ void negate(unsigned short *out, const unsigned short *in) {
