@@ -1,14 +1,17 @@
-"""How near a search's first 25 configurations come to the best of its 120 s, on shapes that nothing was fitted to.
+"""How near a search with a budget of 25 comes to the best of one of 120 s, on shapes that nothing was fitted to.
 
-No cache of another shape is at hand. The two winners are timed afresh, so a lucky reading in the search does not count.
-A shape that result.json already has is left out, so the same command goes on after an interruption.
+python benchmarks/first_configurations.py search --shapes 0 1 2   # the long searches; writes long_searches.json
+python benchmarks/first_configurations.py judge                   # the short ones, beside those on this GPU model
 
-python benchmarks/first_configurations.py -o DIR [--shapes 0 1 2]
+No cache of another shape is at hand. The short search's winner and the long one's three fastest are timed afresh, side
+by side, so a lucky reading in a search does not count.
 """
 
 import argparse
 import json
+import time
 from pathlib import Path
+from typing import Any
 
 from kernel_tuner_ext import compat
 from kernel_tuner_ext.files import write_text
@@ -17,6 +20,7 @@ compat.import_without_torch()
 
 from side_by_side import SideBySide  # noqa: E402
 
+from kernel_tuner_ext.core import Problem  # noqa: E402
 from kernel_tuner_ext.search import make_strategy  # noqa: E402
 from kernel_tuner_ext.sketches import Sketch  # noqa: E402
 from kernel_tuner_ext.tuning import DevicePool, SearchConfig, tune  # noqa: E402
@@ -33,41 +37,54 @@ SHAPES = (
     "conv2d:2,19,19,672,112,1,1,1,0,tf32",
     "reduction:[1500,7000],1,float16",
 )
-FIRST, NEAR = 25, 1.05
+FINALISTS, NEAR = 3, 1.05
 MAX_ERROR = 0.01
-"""Of the output's norm, which bfloat16 stays within. The search has checked both kernels more closely."""
+"""Of the output's norm, which bfloat16 stays within. The searches have checked the kernels more closely."""
 
 
-def search(text: str, devices: DevicePool, comparer: SideBySide, seconds: float) -> dict[str, float]:
-    problem = Sketch.from_workload(text).problem(comparer.spec.generated_language, devices.info.device)
-    rows = tune(problem, devices, SearchConfig(make_strategy("surrogate"), time_limit_s=seconds)).trace
-    winners = {
-        name: problem.candidate(min((row for row in part if compat.ERROR_KEY not in row), key=lambda row: row["time"]))
-        for name, part in (("early_ms", rows[:FIRST]), ("final_ms", rows))
-    }
-    timed = comparer.compare(problem.data(), winners, MAX_ERROR)
-    return {"configurations": len(rows)} | {name: each["ms"] for name, each in timed.items()}
+def search(problem: Problem, devices: DevicePool, **limits: Any) -> dict[str, Any]:
+    rows = tune(problem, devices, SearchConfig(make_strategy("surrogate"), **limits)).trace
+    fastest = sorted((row for row in rows if compat.ERROR_KEY not in row), key=lambda row: row["time"])[:FINALISTS]
+    return {"configurations": len(rows), "fastest": [problem.space.params(problem.space.config_of(x)) for x in fastest]}
+
+
+def judge(problem: Problem, long: dict[str, Any], devices: DevicePool, comparer: SideBySide, budget: int) -> float:
+    start, short = time.perf_counter(), search(problem, devices, budget=budget)
+    seconds, winners = time.perf_counter() - start, [short["fastest"][0], *long["fastest"]]
+    candidates = {str(number): problem.candidate(each) for number, each in enumerate(winners)}
+    early, *finals = (1000 * each["ms"] for each in comparer.compare(problem.data(), candidates, MAX_ERROR).values())
+    print(f"{early:.2f} µs after {seconds:.1f} s, and {min(finals):.2f} µs after {long['configurations']} rows", end="")
+    return early / min(finals)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("-o", "--output", type=Path, required=True, help="a folder for result.json")
+    parser.add_argument("action", choices=("search", "judge"))
     numbers = range(len(SHAPES))
     parser.add_argument("--shapes", nargs="+", type=int, choices=numbers, default=numbers, metavar="I")
-    parser.add_argument("--seconds", type=float, default=120, help="of each search (default: 120)")
+    parser.add_argument("--winners", type=Path, default=Path(__file__).with_name("long_searches.json"))
+    parser.add_argument("--seconds", type=float, default=120, help="of a long search (default: 120)")
+    parser.add_argument("--budget", type=int, default=25, help="of a short search (default: 25)")
     parser.add_argument("--backend", choices=("cupy", "opencl"), default="cupy", help="opencl tries it on a CPU")
     given = parser.parse_args()
-    path, comparer = given.output / "result.json", SideBySide(given.backend, 0)
-    given.output.mkdir(parents=True, exist_ok=True)
-    cases = json.loads(path.read_text()) if path.exists() else {}
+    comparer, ratios = SideBySide(given.backend, 0), []
+    stored = json.loads(given.winners.read_text()) if given.winners.exists() else {}
+    own = stored.setdefault(comparer.device.name, {})
     with DevicePool(comparer.spec, timeout_s=30) as devices:
-        for text in (SHAPES[number] for number in given.shapes if SHAPES[number] not in cases):
-            cases[text] = search(text, devices, comparer, given.seconds) | {"device": comparer.device.name}
-            write_text(path, json.dumps(cases, indent=1))
-    ratios = {text: case["early_ms"] / case["final_ms"] for text, case in cases.items()}
-    for text, case in cases.items():
-        print(f"{text}: {ratios[text]:.3f} times the best of {case['configurations']}, on {case['device']}")
-    print(f"{sum(ratio <= NEAR for ratio in ratios.values())} of {len(cases)} are within 5% after {FIRST}.")
+        for text in (SHAPES[number] for number in given.shapes):
+            problem = Sketch.from_workload(text).problem(comparer.spec.generated_language, devices.info.device)
+            print(f"{text}: ", end="")
+            if given.action == "search":
+                own[text] = search(problem, devices, time_limit_s=given.seconds)
+                write_text(given.winners, json.dumps(stored, indent=1) + "\n")
+                print(f"{own[text]['configurations']} rows")
+            elif text in own:
+                ratios.append(judge(problem, own[text], devices, comparer, given.budget))
+                print(f": {ratios[-1]:.3f} times")
+            else:
+                print(f"it has had no long search on {comparer.device.name}")
+    if ratios:
+        print(f"{sum(ratio <= NEAR for ratio in ratios)} of {len(ratios)} are within 5% after {given.budget}.")
 
 
 if __name__ == "__main__":

@@ -60,9 +60,10 @@ ON_A_GPU = {
     "pytorch-float32": "benchmarks/beside_pytorch.py -o {out}/pytorch --dtype float32 --seconds 8",
     "prior": "benchmarks/fit_prior.py judge {out}/pytorch",
     **{
-        f"first-{part}": f"benchmarks/first_configurations.py -o {{out}}/first --shapes {shapes}"
+        f"long-{part}": f"benchmarks/first_configurations.py search --shapes {shapes}"
         for part, shapes in enumerate(("0 1 2", "3 4 5", "6 7", "8 9"), 1)
     },
+    "first": "benchmarks/first_configurations.py judge",
     "measure": "benchmarks/measure_accuracy.py",
     "autotune-list": "benchmarks/autotune_race.py list",
     "autotune-matmul": "benchmarks/autotune_race.py space --kernel matmul",

@@ -1,7 +1,7 @@
 """The space of a workload: the union of its templates' spaces."""
 
 import contextlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 
 from kernel_tuner_ext.compiler.ir import Workload
@@ -55,7 +55,8 @@ class WorkloadSpace(UnionSpace):
         """The inverse of `schedule`."""
         return self.join_params({TEMPLATE_KEY: schedule.template, **schedule.params})
 
-    def leading_configs(self) -> Iterable[Config]:
+    @cached_property
+    def leading_configs(self) -> Sequence[Config]:
         """The known schedules, and then each template's first, by their estimates."""
         firsts = [self.join(name, own) for name, part in self.parts.items() for own in part.initial_configs[:1]]
         return [*map(self.config_for, self.known), *sorted(firsts, key=self.estimate_ms)]
@@ -66,11 +67,8 @@ class WorkloadSpace(UnionSpace):
 
         Hopeless guesses are left out, such as one thread for a whole tensor's sum.
         """
-        configs, known, leading = (
-            super().initial_configs,
-            set(map(self.config_for, self.known)),
-            {*self.leading_configs()},
-        )
+        configs, leading = super().initial_configs, set(self.leading_configs)
+        known = set(map(self.config_for, self.known))
         most_ms = _HOPELESS * min(map(self.estimate_ms, configs), default=0)
         kept = [config for config in configs if config in known or self.estimate_ms(config) <= most_ms]
         if self.device.compute_capability is None:  # the estimates do not compare templates there, so they take turns

@@ -46,6 +46,11 @@ class Space(ABC):
         """Where a search starts: configurations that are known or expected to be good, best first."""
         return ()
 
+    @property
+    def leading_configs(self) -> Sequence[Config]:
+        """The first of the initial configurations, which even a short search measures."""
+        return ()
+
     def features(self, config: Config) -> dict[str, float]:
         """What is known about a configuration before it is compiled, beyond its parameters."""
         return {}

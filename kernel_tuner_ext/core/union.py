@@ -2,7 +2,7 @@
 
 import itertools
 import random
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -61,16 +61,12 @@ class UnionSpace(Space):
         part, own = self.split(config)
         return self.join(part, own) == config and own in self.parts[part]
 
-    def leading_configs(self) -> Iterable[Config]:
-        """The initial configurations that are among these come first, in this order."""
-        return ()
-
     @cached_property
     def initial_configs(self) -> Sequence[Config]:
         """Those of all parts. After the leading ones, the parts take turns."""
         lists = ([self.join(name, own) for own in part.initial_configs] for name, part in self.parts.items())
         in_turns = [config for turn in itertools.zip_longest(*lists) for config in turn if config is not None]
-        ranks = {config: rank for rank, config in enumerate(dict.fromkeys(self.leading_configs()))}
+        ranks = {config: rank for rank, config in enumerate(dict.fromkeys(self.leading_configs))}
         return sorted(in_turns, key=lambda config: ranks.get(config, len(ranks)))
 
     def sample(self, count: int, rng: random.Random) -> list[Config]:

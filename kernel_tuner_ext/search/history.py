@@ -124,29 +124,38 @@ class History:
             self._timings.append((time_ms if isinstance(time_ms, numbers.Real) else math.nan, is_dropped))
 
     def measure_batches(
-        self, propose: Propose, min_batch: Callable[[], int], prepare: Callable[[], None] = lambda: None
+        self,
+        propose: Propose,
+        min_batch: Callable[[], int],
+        prepare: Callable[[], None] = lambda: None,
+        most_pending: float = math.inf,
     ) -> None:
         """Measure what `propose` returns, until it returns nothing or the budget is spent.
 
         On a runner that compiles ahead, `prepare` runs beside the first batch. On others it is not called, since it
-        would disturb the measurements.
+        would disturb the measurements. The queue there has at most `most_pending`, or two for each device.
         """
         if self.parallelism > 1 and isinstance(self._runner, QueueingRunner) and not self._runner.shares_cores:
-            self._measure_from_queue(self._runner, propose, min_batch, prepare)
+            self._measure_from_queue(self._runner, propose, min_batch, prepare, most_pending)
             return
         while self.remaining and (batch := propose(int(min(max(self.parallelism, min_batch()), self.remaining)), [])):
             self.measure(batch)
 
     def _measure_from_queue(
-        self, runner: QueueingRunner, propose: Propose, min_batch: Callable[[], int], prepare: Callable[[], None]
+        self,
+        runner: QueueingRunner,
+        propose: Propose,
+        min_batch: Callable[[], int],
+        prepare: Callable[[], None],
+        most_pending: float,
     ) -> None:
         """Measure those of a queue that compile first, and refill it meanwhile, so that no device has to wait."""
         smallest = max(runner.device_count, math.ceil(self.parallelism / _BATCHES_COMPILING))
         spare = min(math.ceil(self.parallelism - self.parallelism / _BATCHES_COMPILING), _MAX_SPARE_CONFIGS)
-        queue: list[Config] = []
+        most_pending, queue = max(most_pending, 2 * runner.device_count), list[Config]()
 
         def fill_to(length: int) -> list[Config]:
-            count = int(min(length, remaining)) - len(queue)
+            count = int(min(length, remaining, most_pending)) - len(queue)
             batch = propose(count, queue) if count > 0 else []
             self.prefetch(batch)
             return batch
@@ -154,7 +163,7 @@ class History:
         has_fitted = False
         with ThreadPoolExecutor(1, "kte-propose") as thread:
             while remaining := self.remaining:
-                count = max(smallest, min_batch())
+                count = int(min(max(smallest, min_batch()), most_pending / 2))
                 if not (has_fitted and queue):  # the first fit sets up libraries, which is not safe in a thread
                     has_fitted = bool(self.rows)
                     queue += fill_to(count + spare)

@@ -1,6 +1,5 @@
 """The benchmarks that can run without a GPU, at a tiny size."""
 
-import json
 import re
 
 import pytest
@@ -33,12 +32,11 @@ def test_counters_speed_gives_an_existing_cache_its_counters(kte, tmp_path, tmp_
 
 
 @pytest.mark.slow
-def test_first_configurations_goes_on_from_its_results(tmp_path):
-    known = {"configurations": 900, "early_ms": 1.2, "final_ms": 1.0, "device": "another"}
-    (tmp_path / "result.json").write_text(json.dumps({"matmul:2304,1152,896": known}))
-    options = ["-o", tmp_path, "--backend=opencl", "--seconds=2", "--shapes", 0, 3]
-    printed = run_script("benchmarks/first_configurations.py", *options, cwd=tmp_path)
-    assert "1.200 times the best of 900" in printed and re.search(r"depthwise.*\n[01] of 2 are within", printed)
+def test_first_configurations_are_judged_beside_a_stored_long_search(tmp_path):
+    options = ["--winners", tmp_path / "winners.json", "--backend=opencl", "--seconds=2", "--budget=2", "--shapes", 3]
+    run_script("benchmarks/first_configurations.py", "search", *options, cwd=tmp_path)
+    printed = run_script("benchmarks/first_configurations.py", "judge", *options, 0, cwd=tmp_path)
+    assert re.search(r"depthwise.* times\nmatmul.*no long search.*\n[01] of 1 are within", printed)
 
 
 @pytest.mark.slow

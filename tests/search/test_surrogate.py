@@ -48,6 +48,25 @@ def test_a_queue_compiles_and_is_refilled_while_a_batch_is_measured(bowl, search
     assert search(Surrogate(), bowl.space, bowl, 100, parallelism=15).batches == runner.batches
 
 
+def test_a_small_budget_is_not_spent_before_any_result_is_seen(search):
+    space = Sketch.from_workload("conv2d:1,14,14,32,32,3,3").space()
+    guesses, first = space.initial_configs, len(space.leading_configs) + 6
+
+    def measure(config):
+        return {"time": space.estimate_ms(config)}
+
+    runner = search(Surrogate(), space, measure, 20, parallelism=15)
+    assert runner.visited[:first] == guesses[:first] and not {*runner.visited} >= {*guesses[: first + 4]}
+    assert max(map(len, runner.batches)) == 3 and max(runner.ahead[2:]) <= 3
+    assert search(Surrogate(), space, measure, 100, parallelism=15).visited[: len(guesses)] == guesses
+
+
+def test_a_budget_that_covers_the_space_keeps_every_compiler_busy(search):
+    space = ListedSpace({"x": range(1, 21)}, [(x,) for x in range(1, 21)])
+    runner = search(Surrogate(), space, lambda config: {"time": config[0]}, 20, parallelism=15)
+    assert [len(batch) for batch in runner.batches] == [5] * 4
+
+
 def test_a_batch_has_work_for_every_device(bowl, search):
     runner = search(Surrogate(), bowl.space, bowl, 16, parallelism=8, device_count=8)
     assert [len(batch) for batch in runner.batches] == [8, 8]
@@ -166,7 +185,7 @@ from kernel_tuner_ext.core import ListedSpace
 from kernel_tuner_ext.search.surrogate import proposer
 params = {"a": [1, 2, 4, 8], "b": [2, 3, 4]}
 space = ListedSpace(params, itertools.product(*params.values()))
-search = proposer.Proposer(space, [], 1, lambda encoder: [], None, random.Random(0))
+search = proposer.Proposer(space, [], [], 1, lambda encoder: [], None, random.Random(0))
 print(len(search.propose(8, [], numpy.empty((0, 1)), [])), {"xgboost", "pandas", "scipy.special"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "8 set()\n"

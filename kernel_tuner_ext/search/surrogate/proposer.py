@@ -68,18 +68,22 @@ class Pool:
 
 
 class Proposer:
-    """Proposes from a pool: all of a small space, or else a sample that grows around the good configurations."""
+    """Proposes from a pool: all of a small space, or else a sample that grows around the good configurations.
+
+    It begins with `first_configs`. The other `initial_configs` are candidates like any in the pool.
+    """
 
     def __init__(
         self,
         space: Space,
+        first_configs: Sequence[Config],
         initial_configs: Sequence[Config],
         objectives: int,
         fit_priors: Callable[[Encoder], Sequence[Prior]],
         within: float | None,
         rng: random.Random,
     ) -> None:
-        self._space, self._initial_configs, self._rng = space, initial_configs, rng
+        self._space, self._first_configs, self._rng = space, first_configs, rng
         self._acquisition = Acquisition(within, _MARGIN_SCORES)
         self._numpy_rng = np.random.default_rng(rng.getrandbits(64))
         is_listed = isinstance(space, ListedSpace)
@@ -100,7 +104,7 @@ class Proposer:
     def propose(self, count: int, measured: list[Config], logs: np.ndarray, pending: list[Config]) -> list[Config]:
         """Up to `count` new configurations, given the log costs of the measured ones."""
         taken = {*measured, *pending}
-        batch = first_new(self._initial_configs, count, taken)
+        batch = first_new(self._first_configs, count, taken)
         can_fit = np.isfinite(logs).any(axis=1).sum() > 1
         startup = min(_STARTUP_ROWS - len(taken) if can_fit else count, count - len(batch))
         follows_priors = self._has_priors and len(measured) < _STARTUP_ROWS
