@@ -191,11 +191,16 @@ class OpenCLBackend(Backend):
         return uploaded
 
     def keep_uploaded(self, argument: Buffer, array: np.ndarray) -> Any:
-        """A large array's copy stays on the device if there is room, so that no configuration waits for a transfer."""
+        """A large array's copy stays on the device if there is room, so that no configuration waits for a transfer.
+
+        A CPU needs no copy: it reads the array itself, which no kernel gets.
+        """
         if not _LARGE_BYTES <= array.nbytes <= _LARGEST_SHARE * self.dev.ctx.devices[0].global_mem_size:
             return self.keep(array)
+        if self._is_cpu:
+            return cl.Buffer(self.dev.ctx, cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR, hostbuf=raw(array))
         try:
-            kept = self._buffers.take(array.nbytes)
+            kept = cl.Buffer(self.dev.ctx, cl.mem_flags.READ_WRITE, array.nbytes)
             cl.enqueue_copy(self.stream, kept, argument).wait()
         except cl.MemoryError:
             return self.keep(array)

@@ -131,13 +131,15 @@ def test_a_cpu_reuses_large_buffers_for_the_next_problem_and_then_lets_the_rest_
         backend.release_memory()  # as a worker does that rests between two calls
         data = DeviceData(backend, Data([values]))
         (array,) = data.arrays({}).values()
-        buffers.append({array.buffer, array.initial})
-        data.run(backend.load_kernel(kernel), {})
-        values[0, 0] += 1
-        assert np.array_equal(data.outputs({})[0], values)
+        buffers.append(array.buffer)
+        expected = values.copy()
+        expected[0, 0] += 1
+        for _ in range(2):  # the second run starts from the initial contents too
+            data.run(backend.load_kernel(kernel), {})
+            assert np.array_equal(data.outputs({})[0], expected)
     assert buffers[0] == buffers[1]
     backend.release_memory()
-    assert backend._buffers.spare_bytes == 2 * values.nbytes
+    assert backend._buffers.spare_bytes == values.nbytes
     backend.load_kernel(kernel)
     assert backend._buffers.spare_bytes == 0
 
