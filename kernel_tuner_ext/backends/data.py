@@ -94,8 +94,9 @@ class DeviceData:
         arguments = self.run(runnable, params)
         for output, expected in zip(self.outputs(params), self._answer(params) or (), strict=False):
             if output is not None:
-                answer = np.ravel(expected).astype(float, copy=False)
-                error, norm = (np.linalg.norm(each) for each in (comparable(output).ravel() - answer, answer))
+                found, answer = comparable(output).ravel(), np.ravel(expected).astype(float, copy=False)
+                difference = np.subtract(found, answer, where=found != answer, out=np.zeros_like(answer))
+                error, norm = np.linalg.norm(difference), np.linalg.norm(answer[~np.isinf(answer)])
                 if not error <= max(max_error * norm, self._data.atol * answer.size**0.5):
                     return arguments, f"its output is off by {error:.3g}, and the answer's norm is {norm:.3g}"
         return arguments, None

@@ -17,8 +17,6 @@ from kernel_tuner_ext.compiler.ir import (
     without_divisions,
 )
 
-_FLOAT32 = np.finfo(np.float32)
-
 _MOST_LOOPED = 1024
 """Without BLAS, a window with more positions is summed by one call instead of a call for each."""
 
@@ -52,7 +50,7 @@ def evaluate(workload: Workload, inputs: list[np.ndarray]) -> np.ndarray:
 def accumulate(workload: Workload, inputs: list[np.ndarray]) -> np.ndarray:
     """The outputs before the epilogue, whose own inputs may be left out."""
     shape, workload = workload.output.shape, without_divisions(workload)
-    padding = float(_FLOAT32.min) if workload.reduction == "max" else 0.0
+    padding = -np.inf if workload.reduction == "max" else 0.0
     views = [_view(read, inputs[workload.inputs.index(read.tensor)], padding) for read in workload.reads]
     output = np.full(workload.output.shape, padding)
     if workload.reduction == "max":
@@ -113,7 +111,7 @@ def _sum(workload: Workload, views: list[np.ndarray], output: np.ndarray) -> Non
 
 def _view(read: Read, array: np.ndarray, padding: float) -> np.ndarray:
     """What `read` yields, with one dimension for each of its axes."""
-    array = array.astype(np.float32) if array.itemsize < _FLOAT32.dtype.itemsize else array
+    array = array.astype(np.float32) if array.itemsize < np.float32().itemsize else array
     if read.is_padded:
         sides = [(max(0, -i.offset), max(0, i.highest + 1 - n)) for i, n in zip(read.indices, array.shape, strict=True)]
         array = np.pad(array, sides, constant_values=padding)

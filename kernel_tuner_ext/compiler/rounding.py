@@ -32,7 +32,9 @@ def limits(tensor: Tensor) -> np.finfo:
 
 
 def highest(array: np.ndarray) -> float:
-    return max(float(array.max()), -float(array.min()))
+    """The largest magnitude. The -inf of a maximum over nothing but padding does not count."""
+    lowest = float(array.min())
+    return max(float(array.max()), -lowest) if lowest != -np.inf else highest(np.where(array > -np.inf, array, 0))
 
 
 def tolerance(workload: Workload) -> float:

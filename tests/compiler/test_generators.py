@@ -16,6 +16,7 @@ from kernel_tuner_ext.compiler import generate, resource_usage
 from kernel_tuner_ext.compiler.emit.indexing import Linear
 from kernel_tuner_ext.compiler.evaluate import evaluate
 from kernel_tuner_ext.compiler.ops import maths
+from kernel_tuner_ext.compiler.reference import random_data
 from kernel_tuner_ext.compiler.templates.block_reduce import BlockReduceSchedule
 from kernel_tuner_ext.compiler.templates.elementwise import ElementwiseSchedule
 from kernel_tuner_ext.sketches import Sketch, Tensor
@@ -80,6 +81,21 @@ def test_a_maximum_and_a_relu_pass_a_nan_on(kind):
     (data,) = inputs_of(workload)
     data[0, 0, 0, 0] = data[0, 0, 1, 5] = np.nan
     assert np.isnan(run_opencl(kind(workload, 4, 0), [data])).ravel().tolist() == [True, False, True, False]
+
+
+@pytest.mark.parametrize("kind", [ElementwiseSchedule, BlockReduceSchedule])
+def test_the_maximum_of_a_masked_window_is_minus_infinity(kind):
+    workload = by_name("pool:max,1,1,1,4,3,3,3,1")
+    data = np.float32([[[[-np.inf, -np.inf, -np.inf, -2]]]])
+    assert run_opencl(kind(workload, 4, 0), [data]).ravel().tolist() == [-np.inf, -2]
+    assert evaluate(workload, [data]).ravel().tolist() == [-np.inf, -2]
+
+
+def test_a_window_of_nothing_but_padding_can_be_checked():
+    workload = by_name("pool:max,1,1,2,2,2,2,2,2")
+    data = random_data(workload)
+    found = run_opencl(ElementwiseSchedule(workload, 4, 0), data.arguments[:1])
+    assert np.isinf(found).sum() == 8 and np.array_equal(found, data.answer[-1]) and data.atol < 1e-3
 
 
 def test_same_padding_puts_the_extra_row_on_top():

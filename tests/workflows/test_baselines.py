@@ -184,3 +184,13 @@ def test_a_mistake_in_any_workload_is_refused_before_the_first_is_tuned(kte, tmp
     (tmp_path / "file").touch()
     status, _, errors = kte("tune", *arguments.format(file=tmp_path / "file", folder=tmp_path / "out").split())
     assert (status, cause in errors, (tmp_path / "out").exists()) == (2, True, False)
+
+
+@pytest.mark.slow
+@pytest.mark.baseline
+def test_an_answer_with_minus_infinity_gets_its_baseline(tmp_path):
+    pytest.importorskip("torch")
+    sketch = Sketch.from_workload("pool:max,1,2,8,8,2,2,2,2")  # the outer windows have only padding
+    (path,) = tune_sketches([sketch], tmp_path / "c.json", TuneOptions(budget=1, backend="opencl"))
+    (baseline,) = read_document(path).header["baselines"]
+    assert baseline["time"] > 0

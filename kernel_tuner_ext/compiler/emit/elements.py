@@ -89,6 +89,11 @@ def definitions(workload: Workload, language: Language) -> str:
     return "".join(guarded(name, text) for name, text in texts.items())
 
 
+def start_of(workload: Workload, language: Language) -> str:
+    """An accumulator's value before its first term."""
+    return f"-{language.infinity}" if workload.reduction == "max" else "0.0f"
+
+
 def guarded(name: str, text: str) -> str:
     return f"#ifndef KTE_{name.upper()}\n#define KTE_{name.upper()}\n{text}#endif\n\n"
 

@@ -57,6 +57,7 @@ class Language:
     block = "blockIdx.x"
     barrier = "__syncthreads();"
     float_suffix = "f"
+    infinity = "__int_as_float(0x7f800000)"  # NVRTC has no INFINITY
     inline = "__device__ __forceinline__ "
     words = "make_uint{width}({lanes})"
     shared = "__shared__ __align__(16) float {name}[{size}];"
@@ -87,6 +88,7 @@ class OpenCL(Language):
     block = "get_group_id(0)"
     barrier = "barrier(CLK_LOCAL_MEM_FENCE);"
     float_suffix = ""
+    infinity = "INFINITY"
     inline = ""
     words = "(uint{width})({lanes})"
     shared = "__local float {name}[{size}];"
@@ -104,10 +106,11 @@ class OpenCL(Language):
 
 
 class C(Language):
-    """Only conversions and activations are spelt through this. `openmp` has the rest."""
+    """Only conversions, activations and infinity are spelt through this. `openmp` has the rest."""
 
     name = "c"
     suffix = "cpp"
+    infinity = "__builtin_inff()"
     inline = "static inline "
 
 

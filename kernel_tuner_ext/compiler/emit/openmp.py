@@ -14,7 +14,6 @@ from kernel_tuner_ext.compiler.ir import Axis, Index, Read, Workload
 from kernel_tuner_ext.core import Kernel, Launch
 
 C = language_named("c")
-LOWEST = "-3.4028234e38f"
 
 _DECLARATIONS = 'extern "C" { double omp_get_wtime(); float erff(float) throw(); float expf(float) throw(); }\n\n'
 _LINE_BYTES = 64

@@ -10,8 +10,6 @@ from kernel_tuner_ext.compiler.emit.languages import Language
 from kernel_tuner_ext.compiler.emit.statements import If, Statement
 from kernel_tuner_ext.compiler.ir import Axis, Read, Workload
 
-_LOWEST_FLOAT = "-3.402823466e+38f"
-
 Counters = Sequence[tuple[str, tuple[Axis, ...]]]
 
 
@@ -35,7 +33,7 @@ class OutputStatements:
         self._coordinates = {axis: self._number([axis]) for axis in self._counter}
 
     def start(self) -> str:
-        return f"{self.acc} = {_LOWEST_FLOAT if self.workload.reduction == 'max' else '0.0f'};"
+        return f"{self.acc} = {elements.start_of(self.workload, self.language)};"
 
     def combine(self, value: str) -> str:
         if self.workload.reduction == "max":

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from kernel_tuner_ext.compiler.emit import openmp
+from kernel_tuner_ext.compiler.emit import elements, openmp
 from kernel_tuner_ext.compiler.emit.languages import Language
 from kernel_tuner_ext.compiler.emit.openmp import Sum, block, index_of, loop
 from kernel_tuner_ext.compiler.ir import Read
@@ -28,7 +28,7 @@ def generate(schedule: CpuSchedule, language: Language) -> Kernel:
 class _Generator:
     def __init__(self, plan: Plan) -> None:
         self._plan, self._workload, self._stages = plan, plan.workload, plan.stages
-        self._start = openmp.LOWEST if plan.workload.reduction == "max" else "0.0f"
+        self._start = elements.start_of(plan.workload, openmp.C)
 
     def kernel(self) -> Kernel:
         *buffered, _ = stages = list(self._stages.values())
