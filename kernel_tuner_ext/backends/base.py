@@ -46,6 +46,9 @@ _DRIVER_MESSAGES = {
 }
 """How CUDA, HIP and OpenCL name their errors. Their six Python bindings have no error type or code in common."""
 
+_PYTHONS_OWN = (ArithmeticError, AssertionError, AttributeError, LookupError, OSError, TypeError, ValueError)
+"""No binding reports a driver's error as one of these."""
+
 
 class FromGpu(np.ndarray):
     """The contents of a CuPy array. A C function gets them in the GPU's memory again, as in Kernel Tuner."""
@@ -80,6 +83,8 @@ def to_host(value: Any) -> Any:
 
 def failure_kind_of(error: Exception) -> FailureKind:
     """What an exception from launching a kernel says about it."""
+    if isinstance(error, _PYTHONS_OWN) and type(error).__module__ == "builtins":  # whatever words it has
+        return FailureKind.RUNTIME_ERROR
     text = f"{type(error).__name__} {error}".lower()
     known = (kind for kind, messages in _DRIVER_MESSAGES.items() if any(message in text for message in messages))
     return next(known, FailureKind.RUNTIME_ERROR)

@@ -29,6 +29,12 @@ def test_a_sweep_that_begins_in_a_bad_corner_goes_on():
     )
 
 
+def test_a_python_error_with_a_drivers_words_is_not_taken_for_the_drivers():
+    errors = ValueError("illegal tile"), OSError(22, "Invalid argument"), RuntimeError("CUDA error: invalid argument")
+    found = kinds([*(FakeCandidate(1, each) for each in errors), 1])
+    assert found == ["runtime error", "runtime error", "launch refused", "ok"]
+
+
 def test_failures_of_different_kinds_do_not_stop_the_run():
     failing = [FakeCandidate(1, MemoryError()), FakeCandidate(1, RuntimeError("too many resources requested"))]
     assert kinds(failing * 10) == ["out of memory", "launch refused"] * 10
