@@ -113,6 +113,14 @@ def test_a_caches_baseline_is_a_row(model_json, write_cache, tmp_path):
     assert row["predicted_time"] == pytest.approx(0.02, rel=0.3) and row["predicted_time_low"] is None
 
 
+def test_baselines_with_a_warm_and_with_a_cold_l2_are_not_mixed(kte, write_cache, tmp_path):
+    header = Sketch.from_workload("matmul:512,64,256,float16").problem().header
+    header |= {"baselines": [{"library": "PyTorch", "time": 0.02}], "device_name": "NVIDIA H200"}
+    caches = [write_cache(f"{x}.json", ["a"], [], **header, fingerprint={"L2 cache": x}) for x in ("warm", "cold")]
+    status, _, error = kte("model", "train", *caches, "--use", "gemm", "-o", tmp_path / "m.json")
+    assert status and "cold.json with a cold and" in error and "warm.json with a warm L2" in error
+
+
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [

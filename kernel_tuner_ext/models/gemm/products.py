@@ -1,7 +1,7 @@
 """Matrix products as a table: from Parquet and CSV files, from the baselines in caches, and from workloads."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import pandas as pd
 
 from kernel_tuner_ext.caches import read_csv, read_document
 from kernel_tuner_ext.caches.columns import key_of_kind
+from kernel_tuner_ext.caches.compatibility import l2_mode
 from kernel_tuner_ext.caches.formats.flat import parquet_table
 from kernel_tuner_ext.compiler import Workload
 from kernel_tuner_ext.compiler.ir import ITEMSIZES
@@ -92,9 +93,8 @@ def read_shapes(path: PathLike) -> pd.DataFrame:
     return known
 
 
-def _baselines_in(path: Path) -> pd.DataFrame:
+def _baselines_in(header: Mapping[str, Any]) -> pd.DataFrame:
     """The library's measurements at the GPU's own settings, if the cache is of a matrix product."""
-    header = read_document(path).header
     shape = (
         "workload" in header and not header.get("emulated") and shape_of(described_task(header["workload"]).workload)
     )
@@ -113,6 +113,7 @@ def read_products(sources: Sequence[PathLike], gpu_files: Iterable[PathLike] = (
     """Measured products in a fixed order, and the table of GPUs with what the folders and `gpu_files` add to it."""
     beside = ((Path(source) if Path(source).is_dir() else Path(source).parent) / SPECIFICATIONS for source in sources)
     gpus, tables, other_types = GpuTable(*filter(Path.is_file, beside), *gpu_files, only_sheets=True), [], set[str]()
+    by_l2_mode: dict[str, Path] = {}
     for path in sorted({path.resolve() for source in sources for path in files_in(source, _SUFFIXES)}):
         if not path.name.lower().endswith((".json", ".json.gz")):
             table = read_shapes(path)
@@ -121,7 +122,11 @@ def read_products(sources: Sequence[PathLike], gpu_files: Iterable[PathLike] = (
             other_types.update(table.attrs["other_types"])
             tables.append(table[table["time"].notna()])
         elif path.name != SPECIFICATIONS and not is_model_file(path):
-            tables.append(_baselines_in(path))
+            tables.append(_baselines_in(header := read_document(path).header))
+            by_l2_mode |= {l2_mode(header): path} if len(tables[-1]) else {}
+    if len(by_l2_mode) > 1:
+        found = " and ".join(f"{path} with a {mode}" for mode, path in by_l2_mode.items())
+        raise InputError(f"The caches were measured differently: {found} L2 cache. Train a model for each.")
     if not (tables := [table for table in tables if len(table)]):
         raise InputError("There is no measured matrix product. Give Parquet or CSV files, or caches with a baseline.")
     if other_types:
