@@ -215,3 +215,11 @@ def test_mistakes(kte, make_cache, options, cause):
     assert (status, out) == (2, "")
     assert cause in errors
     assert cache.read_text() == other.read_text()
+
+
+def test_a_run_ends_with_the_pick_for_its_own_bound(kte, make_cache, monkeypatch):
+    cache = Path(make_cache(ROWS))
+    monkeypatch.setattr("kernel_tuner_ext.workflows.tune_sketches.tune_sketches", lambda *_: (x for x in [cache]))
+    status, out, errors = kte("tune", "relu:8", "--cache", cache, "--within", 25, "--json", "--no-plot")
+    assert status == 0, errors
+    assert json.loads(out)["caches"][0]["picks"]["within"]["key"] == "3"

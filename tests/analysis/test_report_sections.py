@@ -37,6 +37,14 @@ def test_a_networks_layers_count_once_for_each_node(kte, make_cache, tmp_path):
     assert cells(page, "layers")[-1] == ["All nodes", "", "", "", "", ""]
 
 
+def test_a_cache_that_is_still_empty_is_waited_for(kte, tmp_path, monkeypatch):
+    (cache := tmp_path / "c.json").touch()
+    whole = '{"tune_params_keys": ["x"], "cache": {"1": {"x": 1, "time": 2}}}'
+    monkeypatch.setattr("kernel_tuner_ext.cli.report.time", SimpleNamespace(sleep=lambda _: cache.write_text(whole)))
+    assert kte("report", cache, "-o", tmp_path / "r.html", "--follow", 2)[::2] == (0, "")
+    assert "1 configuration" in (tmp_path / "r.html").read_text()
+
+
 def test_a_running_cache_is_followed_until_it_is_closed(kte, tmp_path, monkeypatch):
     cache, page, seen = tmp_path / "c.json", tmp_path / "r.html", []
     cache.write_text('{"tune_params_keys": ["x"], "cache": {\n')

@@ -125,6 +125,7 @@ def test_a_folder_and_a_cache_make_a_table_for_xgboost(details, kte):
         "0": {"type": "f<8>", **measured},
         "1": {"type": "f<8>", **measured, "ncu_block_size": 64, "ncu_duration_ns": 2100000},
         "2": {"type": "half", **measured, "launch__block_size": 32},
+        "3": {"type": "old", **measured, "launch__block_size": 16, "outdated": True},
     }
     Path("c.json").write_text(json.dumps({"tune_params_keys": ["type", "nvml_gr_clock"], "cache": rows}))
     status, _, errors = kte("dataset", "results", "c.json", "-o", "d.csv")
