@@ -2,6 +2,7 @@
 #pragma once
 #include <algorithm>
 #include <barrier>
+#include <bit>
 #include <chrono>
 #include <cmath>
 #include <cstring>
@@ -28,6 +29,7 @@ inline uint2 make_uint2(unsigned x, unsigned y) { return {x, y}; }
 inline uint4 make_uint4(unsigned x, unsigned y, unsigned z, unsigned w) { return {x, y, z, w}; }
 inline float2 make_float2(float x, float y) { return {x, y}; }
 inline float4 make_float4(float x, float y, float z, float w) { return {x, y, z, w}; }
+inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits); }
 
 // Asynchronous copies at their worst: the target is spoilt at once, and the data arrives only when it is waited for.
 #define KTE_COPIES

@@ -177,7 +177,8 @@ def test_exporting_other_code_than_was_measured_gives_a_warning(kte, tmp_path):
         ("conv2d:1,3,3,2,500,3,3,bfloat16,residual,gelu", "c_i < 500", "c_i < 499"),
         ("pool:max,1,1,1,64,1,64,1,0,float16,silu", "q_i = 0", "q_i = 1"),
         ("pool:max,1,1,1,65536,1,65536,1,0", "q_i = 0", "q_i = 1"),
-        ("pool:max,1,1,1,64,1,64,1,0", "-3.402823466e+38f", "0.0f"),
+        ("pool:max,1,1,1,64,1,64,1,0", "-__uint_as_float(0x7f800000u)", "0.0f"),
+        ("pool:max,1,1,2,2,2,2,2,2,float16", "-__uint_as_float(0x7f800000u)", "-1000.0f"),  # windows in the padding
     ],
 )
 def test_the_project_sees_one_wrong_term_of_many(tmp_path, text, right, wrong):

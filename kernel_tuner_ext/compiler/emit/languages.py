@@ -57,7 +57,7 @@ class Language:
     block = "blockIdx.x"
     barrier = "__syncthreads();"
     float_suffix = "f"
-    infinity = "__int_as_float(0x7f800000)"  # NVRTC has no INFINITY
+    infinity = "__uint_as_float(0x7f800000u)"  # NVRTC has no INFINITY
     inline = "__device__ __forceinline__ "
     words = "make_uint{width}({lanes})"
     shared = "__shared__ __align__(16) float {name}[{size}];"
