@@ -13,7 +13,7 @@ CHUNK_BYTES, THREADS = 8 << 20, 8
 
 
 def upload_if_large(value: Any) -> Any:
-    """A CuPy array in the same layout. Anything else than a large contiguous NumPy array is returned as it is."""
+    """A CuPy array in the same layout. Anything other than a large contiguous NumPy array is returned as it is."""
     is_plain = type(value) is np.ndarray and value.flags.forc and value.dtype.kind in "biufc" and value.dtype.isnative
     if not is_plain or value.nbytes < THREADS * CHUNK_BYTES:
         return value

@@ -133,7 +133,7 @@ class History:
         """Measure what `propose` returns, until it returns nothing or the budget is spent.
 
         On a runner that compiles ahead, `prepare` runs beside the first batch. On others it is not called, since it
-        would disturb the measurements. The queue there has at most `most_pending`, or two for each device.
+        would disturb the measurements. `most_pending` limits the queue, but not to under two for each device.
         """
         if self.parallelism > 1 and isinstance(self._runner, QueueingRunner) and not self._runner.shares_cores:
             self._measure_from_queue(self._runner, propose, min_batch, prepare, most_pending)

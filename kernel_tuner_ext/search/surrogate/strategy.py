@@ -29,9 +29,9 @@ if TYPE_CHECKING:
 _BATCH_GROWTH_ROWS = 20  # A batch grows by one for so many rows: a fit then costs more, and one row changes it less.
 _MAX_BATCH_CONFIGS = 32  # Where that growth ends. A larger batch saves CPU time, but is chosen from fewer rows.
 
-# Chosen on simulations of the shapes in caches/estimates. With 15 compilers, they limit no budget of 100 or more.
+# Tried on simulations of the shapes in caches/estimates. With 15 compilers, they limit no budget of 100 or more.
 _BLIND_SHARE = 0.25  # Of the budget: the most initial guesses, and the most configurations that wait for a result.
-_LEAST_BLIND_CONFIGS = 6  # Two batches of three. Smaller ones find no more, and wait for the compiler more often.
+_LEAST_BLIND_CONFIGS = 6  # Two batches of three. Fewer would leave nearly all compilers idle.
 
 
 class Surrogate(BaseStrategy, FrontSearch):
