@@ -61,6 +61,13 @@ def test_a_small_budget_is_not_spent_before_any_result_is_seen(search):
     assert search(Surrogate(), space, measure, 100, parallelism=15).visited[: len(guesses)] == guesses
 
 
+def test_a_rehearsed_search_begins_without_analysing_a_schedule(search, monkeypatch):
+    space, strategy = Sketch.from_workload("matmul:64,64,64").space(), Surrogate(3)
+    strategy.rehearse(space)
+    monkeypatch.setattr("kernel_tuner_ext.compiler.space.analyse", lambda *_: pytest.fail("it analysed one"))
+    assert search(strategy, space, lambda _: {"time": 1}, 4).visited == space.initial_configs[:4]
+
+
 def test_a_budget_that_covers_the_space_keeps_every_compiler_busy(search):
     space = ListedSpace({"x": range(1, 21)}, [(x,) for x in range(1, 21)])
     runner = search(Surrogate(), space, lambda config: {"time": config[0]}, 20, parallelism=15)

@@ -85,7 +85,7 @@ def test_time_goes_where_the_cost_is_and_results_go_to_the_nearest_layer(tmp_pat
         Pretended(SimpleNamespace(clock=CLOCK, compilers=None), TuneOptions(), None, [SimpleNamespace(key="time")], {}),
         layer_data.LayerData([]),
     )
-    work.survey(CLOCK.now_s() + 1)
+    work.survey(1, CLOCK.now_s() + 1)
     work.search(CLOCK.now_s() + 80)
     assert list(turns.values())[:2] == pytest.approx([60, 20], rel=0.01)
     assert [len(priors) for priors in strategies] == [1, 1]
@@ -148,6 +148,26 @@ def test_a_model_is_tuned_resumed_and_exported(kte, tmp_path):
     assert [each["title"] for each in json.loads(text)["layers"]][:1] == ["relu(64)"]
     status, _, errors = kte("tune", model, "--cache", out)
     assert (status, "--dim batch=SIZE" in errors) == (2, True)
+
+
+@pytest.mark.parametrize(("left_s", "expected"), [(100, [4, 4, 4, 1]), (10.5, [4, 4, 1, 1])])
+def test_starting_up_does_not_use_up_the_surveys_seconds(tmp_path, left_s, expected):
+    budgets = []
+
+    class Pretended(SketchTuner):
+        def problem(self, sketch):
+            return sketch.problem()
+
+        def tune(self, title, problem, search, cache):
+            CLOCK.sleep(1 if budgets else 10)
+            budgets.append(search.budget)
+            return SimpleNamespace(rows={}, header={})
+
+    pool = SimpleNamespace(clock=CLOCK, compilers=None)
+    tuner = Pretended(pool, TuneOptions(), None, [SimpleNamespace(key="time")], {})
+    network = Network([layer(f"relu:{size}") for size in (64, 128, 256, 512)])
+    job._Job(network, tmp_path, tuner, layer_data.LayerData([])).survey(1.5, CLOCK.now_s() + left_s)
+    assert budgets == expected
 
 
 def test_the_next_layers_kernels_are_compiled_during_a_turn(tmp_path):

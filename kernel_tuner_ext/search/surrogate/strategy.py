@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from threadpoolctl import ThreadpoolController
 
-from kernel_tuner_ext.core import Config, ListedSpace, ProductSpace
+from kernel_tuner_ext.core import Config, ListedSpace, ProductSpace, Space
 from kernel_tuner_ext.core.strategy import FrontSearch
 from kernel_tuner_ext.errors import InputError
 from kernel_tuner_ext.files import PathLike
@@ -85,6 +85,11 @@ class Surrogate(BaseStrategy, FrontSearch):
             return min(1 + len(history.rows) // _BATCH_GROWTH_ROWS, _MAX_BATCH_CONFIGS)
 
         history.measure_batches(propose, min_batch, load_libraries, blind)
+
+    def rehearse(self, space: Space) -> None:
+        """Let the space analyse the candidates that a search of it begins with. That is most of a search's start-up."""
+        kernels = ProductSpace.of(space).kernels
+        Proposer(kernels, (), kernels.initial_configs, 1, lambda _: (), None, random.Random(self.seed))
 
     def _proposer(self, history: History, guesses: float, rng: random.Random) -> Proposer | SweepProposer:
         space = ProductSpace.of(history.space)

@@ -20,7 +20,7 @@ from kernel_tuner_ext.core.rows import OUTDATED_KEY, energy_key
 from kernel_tuner_ext.core.strategy import Strategy
 from kernel_tuner_ext.errors import InputError
 from kernel_tuner_ext.files import PathLike
-from kernel_tuner_ext.search import make_strategy, strategies_taking
+from kernel_tuner_ext.search import Surrogate, make_strategy, strategies_taking
 from kernel_tuner_ext.search.baselines import Listed
 from kernel_tuner_ext.sketches.network import Layer, Network
 from kernel_tuner_ext.tuning import Confirmation, Listener
@@ -95,7 +95,7 @@ def tune_network(
         start, job = clock.now_s(), _Job(network, Path(cache), tuner, data)
         confirms = options.confirm and energy_key(tuner.devices.info.units) is not None
         search_end = start + limit_s * (1 - _CONFIRMATION_SHARE * confirms)
-        job.survey(start + _SURVEY_SHARE * limit_s)
+        job.survey(_SURVEY_SHARE * limit_s, search_end)
         write_layers(Path(cache, LAYERS_FILE), job.layers)
         for share in _ROUND_SHARES:
             now = clock.now_s()
@@ -132,8 +132,11 @@ class _Job:
         heaviest = self._by_work[0].cache
         self._settings = tuner.settings(self._problems[heaviest], heaviest)
 
-    def survey(self, deadline: float) -> None:
-        """Measure the first few configurations of every layer, to see what it costs. After the deadline, only one."""
+    def survey(self, seconds: float, deadline: float) -> None:
+        """Measure the first few configurations of every layer, to see what it costs. Layers that are late get one.
+
+        The `seconds` count from the first layer's end, since that layer waits for all the starting up.
+        """
         devices = self._tuner.devices  # all are compiled at once, so that the device does not wait layer by layer
         for problem in (self._problems[each.cache] for each in self._by_work if not each.cache.exists()):
             for config in problem.space.initial_configs[:_SURVEY_ROWS] if devices.compilers else ():
@@ -142,6 +145,7 @@ class _Job:
             count = min(_SURVEY_ROWS if self._clock.now_s() < deadline else 1, self._budget or _SURVEY_ROWS)
             problem = self._problems[layer.cache].with_settings(self._settings)
             self._tune(layer, problem, Listed(problem.space.initial_configs[:count]), count)
+            deadline = min(deadline, self._clock.now_s() + seconds)
 
     def search(self, deadline: float) -> None:
         """Give each unfinished layer a turn, costliest first. What one does not use goes to those after it.
@@ -161,12 +165,14 @@ class _Job:
                 self._tune(layer, problem, _strategy(self._tuner.options, priors), self._budget, limit_s)
 
     def _prepared(self, layer: TunedLayer) -> Problem:
-        """Its problem, with a kernel that is not measured yet on the way for each compiler."""
+        """Its problem, with a new kernel on the way for each compiler, and the search's first candidates analysed."""
         problem, devices = self._problem(layer), self._tuner.devices
         assert devices.compilers is not None
         known = {problem.space.config_of(row) for row in layer.rows}
         for config in [each for each in problem.space.initial_configs if each not in known][: devices.compilers.size]:
             devices.precompile(problem.candidate_of(config))
+        if self._tuner.options.strategy == "surrogate":
+            Surrogate(self._tuner.options.seed).rehearse(problem.space)
         return problem
 
     def align_settings(self) -> None:
