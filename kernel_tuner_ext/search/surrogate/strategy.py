@@ -29,7 +29,8 @@ if TYPE_CHECKING:
 _BATCH_GROWTH_ROWS = 20  # A batch grows by one for so many rows: a fit then costs more, and one row changes it less.
 _MAX_BATCH_CONFIGS = 32  # Where that growth ends. A larger batch saves CPU time, but is chosen from fewer rows.
 
-# Tried on simulations of the shapes in caches/estimates. With 15 compilers, they limit no budget of 100 or more.
+# A blind configuration is one that is chosen before the results of those just before it are known.
+# Tried on simulations of the shapes in caches/estimates. With 15 compilers, they limit only budgets under 100.
 _BLIND_SHARE = 0.25  # Of the budget: the most initial guesses, and the most configurations that wait for a result.
 _LEAST_BLIND_CONFIGS = 6  # Two batches of three. Fewer would leave nearly all compilers idle.
 
@@ -68,8 +69,8 @@ class Surrogate(BaseStrategy, FrontSearch):
             raise InputError("within needs two objectives: the one that it bounds, then the one to optimise.")
         if not history.remaining:
             return
-        blind = _most_blind_configs(history)
-        proposer = self._proposer(history, blind, rng)
+        most_blind = _most_blind_configs(history)
+        proposer = self._proposer(history, most_blind, rng)
 
         @functools.cache
         def threads() -> ThreadpoolController:
@@ -84,14 +85,14 @@ class Surrogate(BaseStrategy, FrontSearch):
         def min_batch() -> int:
             return min(1 + len(history.rows) // _BATCH_GROWTH_ROWS, _MAX_BATCH_CONFIGS)
 
-        history.measure_batches(propose, min_batch, load_libraries, blind)
+        history.measure_batches(propose, min_batch, load_libraries, most_blind)
 
     def rehearse(self, space: Space) -> None:
         """Let the space analyse the candidates that a search of it begins with. That is most of a search's start-up."""
         kernels = ProductSpace.of(space).kernels
         Proposer(kernels, (), kernels.initial_configs, 1, lambda _: (), None, random.Random(self.seed))
 
-    def _proposer(self, history: History, guesses: float, rng: random.Random) -> Proposer | SweepProposer:
+    def _proposer(self, history: History, most_blind: float, rng: random.Random) -> Proposer | SweepProposer:
         space = ProductSpace.of(history.space)
         is_swept = space.settings.size > 1
         if not is_swept:  # a setting with one value is a parameter like any other
@@ -105,14 +106,14 @@ class Surrogate(BaseStrategy, FrontSearch):
             return list(fit_sources(self._sources, Target(history.problem, space, history.objectives, encoder)))
 
         initial = list(dict.fromkeys(map(space.kernel_of, history.initial_configs)))
-        first = initial[: int(min(len(space.kernels.leading_configs) + guesses, len(initial)))]
+        first = initial[: int(min(len(space.kernels.leading_configs) + most_blind, len(initial)))]
         history.prefetch([config for config in history.initial_configs if space.kernel_of(config) in first])
         proposer = Proposer(space.kernels, first, initial, len(history.objectives), priors, self.within, rng)
         return SweepProposer(history, space, proposer, self.within, rng) if is_swept else proposer
 
 
 def _most_blind_configs(history: History) -> float:
-    """How many may be chosen without seeing each other's results. Any number, if the budget covers the space."""
+    """There is no limit if the budget covers the space."""
     budget, space = len(history.rows) + history.remaining, history.space
     covers = isinstance(space, ListedSpace) and budget >= len(space.configs)
     return math.inf if covers else max(_LEAST_BLIND_CONFIGS, _BLIND_SHARE * budget)
