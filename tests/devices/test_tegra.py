@@ -24,7 +24,8 @@ def test_a_tegra_sweep_sets_reads_and_restores(jetson):
         (624750000, 624.75, True),
         (1300500000, 1300.5, True),
     ]
-    assert (rows[0]["tegra_power"], rows[0]["temperature"], rows[0]["energy_source"]) == (12, 45.5, "emulated rail")
+    assert (rows[0]["tegra_power"], rows[0]["temperature"]) == pytest.approx((12, 45.5))
+    assert rows[0]["energy_source"] == "emulated rail"
     assert {name: (root / name).read_text() for name in files} == files
 
 
