@@ -16,7 +16,7 @@ from kernel_tuner_ext.tuning.drift import LONG_WINDOW_S, long_window
 from kernel_tuner_ext.tuning.passes import Pass, RunState
 
 _NEAR_NEIGHBOURS = 8
-"""At most so many rows off the front are confirmed with it. Each takes 1.6 s."""
+"""At most so many rows off the front are confirmed with it. Each takes one long window, or two."""
 
 _LIMIT_SHARE, _USUAL_S = 0.3, 20.0
 """Of a time limit, it is left this share, or else what a front with its neighbours usually takes."""
@@ -65,20 +65,29 @@ class Confirmation(Pass):
 
 
 def _confirm(state: RunState, configs: Sequence[Config], energy: str) -> None:
-    """The second round runs backwards, so that steady drift costs every configuration the same."""
-    rows, scheduler, first = state.store.rows, state.scheduler, {}
+    """The unbeaten get their second window first, so that a row that they then beat needs none.
 
-    def record(config: Config, *windows: Row) -> None:
-        state.store.record(config, merge_windows(rows[config_key(config)], windows, list(state.devices.info.units)))
+    Second windows run backwards, so that steady drift costs each about the same.
+    """
+    rows, scheduler = state.store.rows, state.scheduler
+    first: dict[Config, Row] = {}
+
+    def record(config: Config, *second: Row) -> None:
+        merged = merge_windows(rows[config_key(config)], [first.pop(config), *second], list(state.devices.info.units))
+        state.store.record(config, merged)
+
+    def record_settled() -> None:
+        for config in [each for each, window in first.items() if _is_settled(window, rows.values(), energy)]:
+            record(config)
 
     scheduler.prefetch(configs)
     for config, outcome in scheduler.measure(configs, limits=long_window):
-        if _is_settled(outcome.row, rows.values(), energy):
+        first[config] = outcome.row
+        record_settled()
+    while unbeaten := [each for each, window in first.items() if not _is_beaten(window, first.values(), energy)]:
+        for config, outcome in scheduler.measure(reversed(unbeaten), limits=long_window):
             record(config, outcome.row)
-        else:
-            first[config] = outcome.row
-    for config, outcome in scheduler.measure(reversed(first), limits=long_window):
-        record(config, first[config], outcome.row)
+        record_settled()
 
 
 def unconfirmed_keys(rows: Mapping[str, Row], energy: str, *, with_neighbours: bool) -> list[str]:
@@ -100,10 +109,14 @@ def unconfirmed_keys(rows: Mapping[str, Row], energy: str, *, with_neighbours: b
 
 def _is_settled(window: Row, rows: Iterable[Row], energy: str) -> bool:
     """Whether a first long window needs no second: it failed, or a confirmed row beats it in both objectives."""
-    if compat.ERROR_KEY in window:
-        return True
-    confirmed = (row for row in rows if row.get("confirmed") and energy in row and not row.get(OUTDATED_KEY))
-    return energy in window and any(row["time"] < window["time"] and row[energy] < window[energy] for row in confirmed)
+    confirmed = (row for row in rows if row.get("confirmed") and not row.get(OUTDATED_KEY))
+    return compat.ERROR_KEY in window or _is_beaten(window, confirmed, energy)
+
+
+def _is_beaten(window: Row, rivals: Iterable[Row], energy: str) -> bool:
+    return energy in window and any(
+        energy in rival and rival["time"] < window["time"] and rival[energy] < window[energy] for rival in rivals
+    )
 
 
 def merge_windows(row: Row, windows: Sequence[Row], measured_keys: Sequence[str]) -> Row:

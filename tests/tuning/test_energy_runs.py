@@ -38,7 +38,7 @@ def test_a_lucky_reading_does_not_stay_on_the_front():
     )
     assert [row["x"] for row in env["best_config"]] == [0, 2]
     assert [(row["mj"], row.get("confirmed")) for row in rows] == [(5e3, True), (6e3, True), (4e3, True), (9e3, None)]
-    assert rows[2]["order"] == [0, 1, 2, 3, 0, 1, 1, 0, 2, 2]
+    assert rows[2]["order"] == [0, 1, 2, 3, 0, 1, 0, 2, 2]
     assert (
         tune_kernel(**c_tuning(tune_params={"x": [0, 1, 2, 3]}), **options)[0][2]["timestamp"] == rows[2]["timestamp"]
     )
@@ -56,6 +56,12 @@ def test_confirmation_goes_on_until_the_front_is_confirmed_and_spares_the_beaten
     rows = run([1.0 + x for x in range(9)], [20.0 + x for x in range(9)])
     assert [(row["nvml_energy"], row["confirmed"]) for row in rows] == [(20.0 + x, True) for x in range(9)]
     assert rows[-1]["order"] == [*range(9), 0, *range(9)]
+
+
+def test_a_neighbour_gets_a_second_window_only_if_no_confirmed_row_beats_its_first():
+    rows = run([5.0, 5.01, 5.02, 5.03], [5.0, 6.0, 4.0, 4.5])
+    assert [(row["nvml_energy"], row["confirmed"]) for row in rows] == [(5, True), (6, True), (4, True), (4.5, True)]
+    assert rows[0]["order"] == [*range(4), *range(4), 2, 0]
 
 
 def test_confirmation_starts_no_window_that_would_pass_its_time_limit():
