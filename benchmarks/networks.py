@@ -5,7 +5,8 @@
 All sides of a network are compiled in one process, and then replayed in turn as CUDA graphs by `kte.measure`. Eager
 counts in the better of its two memory formats, and the compilers get channels last and frozen weights. The models are
 those of `transformers`, with random weights. The table at the end has all results that the folder holds for the batch
-size. Its "Inductor" is the faster of `max-autotune` and the default mode.
+size. Its "Inductor" is the faster of `max-autotune` and the default mode. Those take most of the time, and `--without`
+leaves them out.
 """
 
 import argparse
@@ -85,8 +86,8 @@ def compare(name: str, arguments: argparse.Namespace) -> dict[str, dict[str, Any
     torch.compiler.reset()
     calls, expected = {"eager": (model, x)} | ({"eager NCHW": built} if x.ndim == 4 else {}), model(x).float()
     found: dict[str, dict[str, Any]] = {side: {} for side in calls}
-    for side, how in compilers.items():
-        start, compiled = time.perf_counter(), torch.compile(model, **how)
+    for side in (side for side in compilers if side not in arguments.without):
+        start, compiled = time.perf_counter(), torch.compile(model, **compilers[side])
         error = ((compiled(x).float() - expected).norm() / expected.norm()).item()
         calls[side], found[side] = (compiled, x), {"first_call_s": time.perf_counter() - start, "error": error}
     for side, measured in measure_all(calls).items():
@@ -112,7 +113,9 @@ def summarise(folder: Path, batch: int) -> None:
             continue
         found = json.loads(path.read_text())
         for peer, sides in peers.items():
-            other = min((found[side] for side in sides if side in found), key=lambda each: each["ms"])
+            if not (measured := [found[side] for side in sides if side in found]):
+                continue
+            other = min(measured, key=lambda each: each["ms"])
             for unit in (unit for unit in ("ms", "J") if other[unit]):
                 own, what = found["kte"][unit], "speed" if unit == "ms" else "work per joule"
                 gains.setdefault(f"the {what} of {peer}", []).append(other[unit] / own)
@@ -127,6 +130,9 @@ def main() -> None:
     parser.add_argument("--model", choices=MODELS, action="append", help="default: all four")
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--time-limit", type=float, default=180, help="seconds of tuning for each model")
+    parser.add_argument(
+        "--without", nargs="+", choices=("max-autotune", "default"), default=(), help="Inductor's modes"
+    )
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--dtype", default="float16")
     arguments = parser.parse_args()
