@@ -8,6 +8,7 @@ from kernel_tuner_ext.compiler.ir import Workload
 from kernel_tuner_ext.compiler.templates import TEMPLATE_KEY, TEMPLATES, analyse, schedule_from_params, unnamed_template
 from kernel_tuner_ext.compiler.templates.base import Schedule
 from kernel_tuner_ext.compiler.templates.estimate import Analysis
+from kernel_tuner_ext.compiler.templates.favourites import Favourites, favourites_of
 from kernel_tuner_ext.compiler.templates.prior import prior_ms
 from kernel_tuner_ext.core import Config, DeviceInfo, Params, Space, UnionSpace
 from kernel_tuner_ext.errors import InputError
@@ -92,3 +93,9 @@ class WorkloadSpace(UnionSpace):
             if self.schedule(config := self.config_for(schedule)) == schedule:
                 return self.params(config)
         return params
+
+
+def find_favourites(workload: Workload, device: DeviceInfo) -> Favourites:
+    """What makes a space's initial configurations slow to find, for `favourites_of` in another process."""
+    _ = WorkloadSpace(workload, device).initial_configs
+    return favourites_of(workload)

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import numbers
 import random
 import time
 from abc import ABC, abstractmethod
@@ -13,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from kernel_tuner_ext.core import Config, ListedSpace, Problem, Space
-from kernel_tuner_ext.core.objectives import Objective, costs_of
+from kernel_tuner_ext.core.objectives import Objective
 from kernel_tuner_ext.core.rows import Row, config_key
 from kernel_tuner_ext.core.strategy import QueueingRunner, Runner, TuningOptions
 from kernel_tuner_ext.errors import InputError
+from kernel_tuner_ext.search.costs import Costs
 
 _BATCHES_COMPILING = 3  # Split the runner's parallelism, so that the next batches compile while one is measured.
 _MAX_SPARE_CONFIGS = 16  # Queued beyond a batch. More keep more compilers busy, but are chosen from fewer rows.
@@ -42,8 +42,7 @@ class History:
         if isinstance(runner, QueueingRunner):
             self.problem, runner.estimates_objectives = runner.problem, False
         self.rows: dict[Config, Row] = {}
-        self._costs: list[list[float]] = []
-        self._timings: list[tuple[Any, bool]] = []  # each row's time, and whether it was dropped
+        self._costs = Costs(self.objectives)
         self._runner, self._options = runner, tuning_options
         self._runner_has_stopped = False
         self._returned_at = time.perf_counter()
@@ -79,15 +78,8 @@ class History:
 
     @property
     def costs(self) -> np.ndarray:
-        """The objectives to minimise, in the order of `rows`. NaN where a row failed, or lacks the objective.
-
-        A dropped row has estimates for what it lacks.
-        """
-        costs = np.array(self._costs, dtype=float).reshape(-1, len(self.objectives))
-        times, is_dropped = np.array(self._timings, dtype=float).reshape(-1, 2).T
-        return with_dropped_estimated(
-            np.where(np.isfinite(costs), costs, np.nan), times, is_dropped > 0, self.objectives
-        )
+        """The objectives to minimise, in the order of `rows`, as `Costs` has them."""
+        return self._costs.to_array()
 
     def candidates(self, rng: random.Random) -> Iterator[Config]:
         """The initial configurations, then the rest of the space at random, each once."""
@@ -117,11 +109,8 @@ class History:
 
     def _record(self, rows: Mapping[Config, Row], expected: int) -> None:
         self._runner_has_stopped |= len(rows) < expected
-        for config, row in rows.items():
-            self.rows[config] = row
-            is_dropped, time_ms = row.get("dropped") is True, row.get("time")
-            self._costs.append(costs_of(row, self.objectives))
-            self._timings.append((time_ms if isinstance(time_ms, numbers.Real) else math.nan, is_dropped))
+        self.rows |= rows
+        self._costs.extend(rows.values())
 
     def measure_batches(
         self,
@@ -199,19 +188,3 @@ def first_new(configs: Iterable[Config], count: int, taken: set[Config]) -> list
         taken.add(config)
         found.append(config)
     return found
-
-
-def with_dropped_estimated(
-    costs: np.ndarray, times: np.ndarray, is_dropped: np.ndarray, objectives: Sequence[Objective]
-) -> np.ndarray:
-    """Fill in the objectives that dropped rows lack, as if those drew the other rows' median power.
-
-    An energy is then in proportion to the time, and what is maximised, such as GFLOP/J, in inverse proportion.
-    """
-    costs = costs.copy()
-    for column, objective in zip(costs.T, objectives, strict=True):
-        scale = np.where(times > 0, times, np.nan) ** (-1 if objective.maximise else 1)
-        ratios, lacks = column / scale, is_dropped & np.isnan(column)
-        if objective.follows_speed and lacks.any() and np.isfinite(ratios).any():
-            column[lacks] = np.nanmedian(ratios) * scale[lacks]
-    return costs

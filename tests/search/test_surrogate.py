@@ -5,12 +5,15 @@ import random
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
-from kernel_tuner_ext.core import ListedSpace, ProductSpace
+from kernel_tuner_ext.core import ListedSpace, Problem, ProductSpace
 from kernel_tuner_ext.core.dominance import hypervolume
+from kernel_tuner_ext.core.objectives import Objective
 from kernel_tuner_ext.errors import InputError
 from kernel_tuner_ext.search import Surrogate
 from kernel_tuner_ext.sketches import Sketch
@@ -61,11 +64,30 @@ def test_a_small_budget_is_not_spent_before_any_result_is_seen(search):
     assert search(Surrogate(), space, measure, 100, parallelism=15).visited[: len(guesses)] == guesses
 
 
-def test_a_rehearsed_search_begins_without_analysing_a_schedule(search, monkeypatch):
-    space, strategy = Sketch.from_workload("matmul:64,64,64").space(), Surrogate(3)
-    strategy.rehearse(space)
+def test_a_planned_search_begins_with_the_plan_and_without_analysing_a_schedule(search, monkeypatch):
+    problem, strategy = Sketch.from_workload("matmul:64,64,64").problem(), Surrogate(3)
+    planned = strategy.plan(problem, [Objective("time")], {}, 4)
     monkeypatch.setattr("kernel_tuner_ext.compiler.space.analyse", lambda *_: pytest.fail("it analysed one"))
-    assert search(strategy, space, lambda _: {"time": 1}, 4).visited == space.initial_configs[:4]
+    assert search(strategy, problem.space, lambda _: {"time": 1}, 4).visited == planned
+    assert planned == problem.space.initial_configs[:4]
+
+
+def test_a_plan_learns_from_the_rows_and_keeps_to_the_budget(search, bowl):
+    problem, strategy = Problem("k", 1, bowl.space, None, None), Surrogate()
+    known = [each for each in bowl.space.sample(150, random.Random(0)) if each != bowl.best]
+    rows = {config: bowl(config) for config in known}
+    planned = strategy.plan(problem, [Objective("time")], rows, 15, len(known) + 10)
+    assert len(planned) == 10 and bowl.best in planned and not set(planned) & set(known)
+    runner = search(strategy, bowl.space, bowl, len(known) + 10, resumed=known, parallelism=15)
+    assert runner.visited == known + planned
+
+
+def test_searches_in_two_threads_leave_blas_its_threads(search, bowl):
+    with threadpool_limits(2), ThreadPoolExecutor(2) as threads:
+        search(Surrogate(), bowl.space, bowl, 10)
+        before = threadpool_info()
+        list(threads.map(lambda seed: search(Surrogate(seed), bowl.space, bowl, 30), range(2)))
+        assert threadpool_info() == before
 
 
 def test_a_budget_that_covers_the_space_keeps_every_compiler_busy(search):
@@ -207,4 +229,4 @@ def test_libraries_load_beside_measurements_only_where_kernels_compile_there(
         "kernel_tuner_ext.search.surrogate.strategy.load_libraries", lambda: threads.append(threading.get_ident())
     )
     search(Surrogate(), bowl.space, bowl, 20, parallelism=parallelism)
-    assert (threads[0] != threading.get_ident()) == is_beside
+    assert bool(set(threads) - {threading.get_ident()}) == is_beside

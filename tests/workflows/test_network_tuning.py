@@ -3,6 +3,10 @@
 import csv
 import itertools
 import json
+import multiprocessing
+import sys
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,10 +16,22 @@ from fakes import CLOCK
 from support import run_script, stand_in, wait_until
 
 from kernel_tuner_ext.analysis import read_network
+from kernel_tuner_ext.compiler.templates.favourites import favourites_of
+from kernel_tuner_ext.core import DeviceInfo
+from kernel_tuner_ext.core.objectives import Objective
+from kernel_tuner_ext.search import Surrogate
 from kernel_tuner_ext.sketches import Sketch
 from kernel_tuner_ext.sketches.network import Layer, Network
 from kernel_tuner_ext.sketches.sources import within_ansor
-from kernel_tuner_ext.workflows.network import TunedLayer, job, layer_data, network_front, transfer, tune_network
+from kernel_tuner_ext.workflows.network import (
+    TunedLayer,
+    job,
+    layer_data,
+    lookahead,
+    network_front,
+    transfer,
+    tune_network,
+)
 from kernel_tuner_ext.workflows.tune_sketches import SketchTuner, TuneOptions
 
 KEYS = ["time", "nvml_energy"]
@@ -23,6 +39,23 @@ KEYS = ["time", "nvml_energy"]
 
 def layer(workload, count=1):
     return Layer(Sketch.from_workload(workload), ["node"] * count)
+
+
+def pretended_job(network, folder, tune=None, compilers=None, precompile=None):
+    """On a pretended device with a pretended clock."""
+
+    class Pretended(SketchTuner):
+        def problem(self, sketch):
+            return sketch.problem()
+
+        def tune(self, title, problem, search, cache):
+            rows = tune(title, problem, search) or []
+            return SimpleNamespace(rows=dict(enumerate(rows)), header={})
+
+    info = SimpleNamespace(device=DeviceInfo())
+    devices = SimpleNamespace(clock=CLOCK, compilers=compilers, shares_cores=False, precompile=precompile, info=info)
+    tuner = Pretended(devices, TuneOptions(), None, [Objective("time")], {})
+    return job._Job(network, folder, tuner, layer_data.LayerData([]), lookahead.Lookahead(tuner))
 
 
 def tuned(rows, count=1, workload="relu:4"):
@@ -60,33 +93,20 @@ def test_there_is_no_front_without_a_result_for_every_layer():
 
 
 def test_time_goes_where_the_cost_is_and_results_go_to_the_nearest_layer(tmp_path, monkeypatch):
-    """On a pretended device with a pretended clock, where a layer's time is its FLOPs."""
+    """A layer's time is its FLOPs."""
     turns, strategies, confirmed = {}, [], []
     monkeypatch.setattr(job, "make_strategy", lambda name, priors, **_: strategies.append(priors))
 
-    class Pretended(SketchTuner):
-        def problem(self, sketch):
-            return sketch.problem()
+    def tune(title, problem, search):
+        limits_s = [each.time_limit_s for each in search.passes]
+        CLOCK.sleep(sum(limits_s) or search.time_limit_s or 0)
+        confirmed.extend(limits_s)
+        turns[title] = search.time_limit_s
+        return [problem.space.params(each) | {"time": float(problem.flops)} for each in problem.space.initial_configs]
 
-        def tune(self, title, problem, search, cache):
-            limits_s = [each.time_limit_s for each in search.passes]
-            CLOCK.sleep(sum(limits_s) or search.time_limit_s or 0)
-            confirmed.extend(limits_s)
-            turns[title] = search.time_limit_s
-            rows = [
-                problem.space.params(each) | {"time": float(problem.flops)} for each in problem.space.initial_configs
-            ]
-            return SimpleNamespace(rows=dict(enumerate(rows)), header={})
-
-    network = Network([layer("matmul:8,8,8", 6), layer("matmul:8,8,16"), layer("relu:4")])
-    work = job._Job(
-        network,
-        tmp_path,
-        Pretended(SimpleNamespace(clock=CLOCK, compilers=None), TuneOptions(), None, [SimpleNamespace(key="time")], {}),
-        layer_data.LayerData([]),
-    )
+    work = pretended_job(Network([layer("matmul:8,8,8", 6), layer("matmul:8,8,16"), layer("relu:4")]), tmp_path, tune)
     work.survey(1, CLOCK.now_s() + 1)
-    work.search(CLOCK.now_s() + 80)
+    work.search(end := CLOCK.now_s() + 80, end)
     assert list(turns.values())[:2] == pytest.approx([60, 20], rel=0.01)
     assert [len(priors) for priors in strategies] == [1, 1]
     first, second, other = work.layers
@@ -154,44 +174,63 @@ def test_a_model_is_tuned_resumed_and_exported(kte, tmp_path):
 def test_starting_up_does_not_use_up_the_surveys_seconds(tmp_path, left_s, expected):
     budgets = []
 
-    class Pretended(SketchTuner):
-        def problem(self, sketch):
-            return sketch.problem()
+    def tune(title, problem, search):
+        CLOCK.sleep(1 if budgets else 10)
+        budgets.append(search.budget)
 
-        def tune(self, title, problem, search, cache):
-            CLOCK.sleep(1 if budgets else 10)
-            budgets.append(search.budget)
-            return SimpleNamespace(rows={}, header={})
-
-    pool = SimpleNamespace(clock=CLOCK, compilers=None)
-    tuner = Pretended(pool, TuneOptions(), None, [SimpleNamespace(key="time")], {})
     network = Network([layer(f"relu:{size}") for size in (64, 128, 256, 512)])
-    job._Job(network, tmp_path, tuner, layer_data.LayerData([])).survey(1.5, CLOCK.now_s() + left_s)
+    pretended_job(network, tmp_path, tune).survey(1.5, CLOCK.now_s() + left_s)
     assert budgets == expected
 
 
-def test_the_next_layers_kernels_are_compiled_during_a_turn(tmp_path):
-    compiled, seen = [], []
+def test_every_turn_finds_its_first_kernels_compiled_and_nothing_is_compiled_for_none(tmp_path):
+    compiled, rows, turns, interval_s = [], defaultdict(dict), [], sys.getswitchinterval()
 
-    class Pretended(SketchTuner):
-        def problem(self, sketch):
-            return sketch.problem()
+    def tune(title, problem, search):
+        CLOCK.sleep(search.time_limit_s or 0)
+        if isinstance(search.strategy, Surrogate):
+            _, proposer = search.strategy._planned
+            configs = proposer.propose(2, list(rows[title]), np.zeros((len(rows[title]), 1)), [])
+            turns.append(problem.flops)
+        else:
+            configs = problem.space.initial_configs[: search.budget]
+        assert {problem.candidate_of(each).digest for each in configs} <= set(compiled)
+        rows[title] |= {each: problem.space.params(each) | {"time": float(problem.flops)} for each in configs}
+        return rows[title].values()
 
-        def tune(self, title, problem, search, cache):
-            wait_until(lambda: compiled)
-            seen.append({problem.candidate_of(each).digest for each in problem.space.initial_configs} & {*compiled})
-            return SimpleNamespace(rows={}, header={})
+    with ThreadPoolExecutor(1) as thread:
+        pool = SimpleNamespace(size=2, run=thread.submit)
+        network = Network([layer(f"matmul:8,8,{size}") for size in (8, 32, 16)])
+        work = pretended_job(network, tmp_path, tune, pool, lambda kernel: compiled.append(kernel.digest))
+        work.survey(1, end := CLOCK.now_s() + 10)
+        work.search(CLOCK.now_s() + 5, end)
+        work.search(end, end)
+        work._ahead.close()
+    assert turns == [4096, 2048, 4096, 2048]
+    assert len(compiled) == sum(map(len, rows.values())) == 3 * 4 + 4 * 2
+    assert sys.getswitchinterval() == interval_s
 
-    pool = SimpleNamespace(
-        clock=CLOCK,
-        compilers=SimpleNamespace(size=2),
-        shares_cores=False,
-        precompile=lambda x: compiled.append(x.digest),
-    )
-    tuner = Pretended(pool, TuneOptions(), None, [SimpleNamespace(key="time")], {})
-    network = Network([layer("matmul:8,8,8"), layer("matmul:8,8,16")])
-    job._Job(network, tmp_path, tuner, layer_data.LayerData([])).search(CLOCK.now_s() + 10)
-    assert list(map(len, seen)) == [0, 2]
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_the_pool_finds_the_layers_initial_configurations(monkeypatch, dtype):
+    device, each = DeviceInfo(compute_capability=9.0), layer(f"matmul:64,96,128,{dtype}")
+    expected = each.sketch.space(device).initial_configs
+    favourites_of.cache_clear()
+    for slow in (
+        "pipelined.ranking._rank",
+        "tiled.space.TiledSpace._rank",
+        "tensor_core.space.TensorCoreSpace._descend",
+    ):
+        monkeypatch.setattr(
+            f"kernel_tuner_ext.compiler.templates.{slow}", lambda *_: pytest.fail("it ranked them here")
+        )
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        pool = SimpleNamespace(run=process.submit)
+        devices = SimpleNamespace(compilers=pool, shares_cores=False, info=SimpleNamespace(device=device))
+        ahead = lookahead.Lookahead(SimpleNamespace(devices=devices, options=TuneOptions()))
+        assert len(list(ahead.with_initial_configs([TunedLayer(each, Path(), KEYS)]))) == 1
+    assert each.sketch.space(device).initial_configs == expected
 
 
 def test_data_is_made_ahead_and_once_for_the_layers_that_fit(monkeypatch):
@@ -207,12 +246,7 @@ def test_data_is_made_ahead_and_once_for_the_layers_that_fit(monkeypatch):
 
 
 def test_other_layers_do_not_open_a_space_that_is_kept_to_ansors(tmp_path):
-    class Pretended(SketchTuner):
-        def problem(self, sketch):
-            return sketch.problem()
-
     layers = [Layer(each, ["node"]) for each in within_ansor([layer(f"matmul:8,8,{n}").sketch for n in (8, 16)])]
-    tuner = Pretended(SimpleNamespace(clock=CLOCK), TuneOptions(), None, [SimpleNamespace(key="time")], {})
-    work, space = job._Job(Network(layers), tmp_path, tuner, layer_data.LayerData([])), layers[0].sketch.space()
+    work, space = pretended_job(Network(layers), tmp_path), layers[0].sketch.space()
     work.layers[0].rows = [space.params(space.initial_configs[0]) | {"time": 1.0}]
     assert list(work._problem(work.layers[1]).space.parts) == ["tiled"]

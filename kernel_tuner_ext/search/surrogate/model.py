@@ -4,11 +4,15 @@ With m_p the mean score that prior p gives and b_p its weight, both fit the resi
     trend = Σ_p b_p m_p        prediction = trend + (1 - tree share) × process + tree share × trees
 """
 
+import contextlib
+import functools
 import importlib
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import scipy
+from threadpoolctl import ThreadpoolController
 
 from kernel_tuner_ext.search.surrogate.features import Encoder, Monomials
 from kernel_tuner_ext.search.surrogate.gp import AdditiveMaternKernel, Posterior
@@ -28,11 +32,27 @@ _BEST_GP_ROWS = 160  # Beyond that it gets so many of the best, where the search
 _REFIT_GROWTH = 1.25  # θ is fitted again when the rows have grown by this factor, which trades CPU time for fit.
 _MIN_REFIT_ROWS = 3  # And by at least so many.
 
+_LIMITING = threading.Lock()  # BLAS has one limit for all threads, so two that overlapped would not restore it.
+
 
 def load_libraries() -> None:
     """Import what the search's modules leave until a model is first fitted. That takes about two seconds."""
     for name in ("scipy.linalg", "scipy.optimize", "scipy.special", "scipy.stats", "xgboost"):
         importlib.import_module(name)
+
+
+@functools.cache
+def thread_pools() -> ThreadpoolController:
+    """Those of the model's libraries. Finding them takes up to 0.3 s, and is for the main thread to do."""
+    load_libraries()
+    return ThreadpoolController()
+
+
+@contextlib.contextmanager
+def one_thread() -> Iterator[None]:
+    """For fitting, as the matrices are small and the compilers need the cores."""
+    with _LIMITING, thread_pools().limit(limits=1):
+        yield
 
 
 def fit_trees(x: np.ndarray, y: np.ndarray, rounds: int, seed: int = 0) -> Callable[[np.ndarray], np.ndarray]:

@@ -113,6 +113,9 @@ class Proposer:
             batch += self._by_model(count - len(batch), measured, logs, [*pending, *batch])
         return batch or first_new(self._space.sample(len(taken) + count, self._rng), count, taken)
 
+    def begin_with(self, configs: Sequence[Config]) -> None:
+        self._first_configs = [*configs, *self._first_configs]
+
     def _order_by_priors(self) -> Iterator[Config]:
         """The best by all priors together and by each alone, in turns."""
         configs, prior_mean = list(self._pool.configs), self._pool.prior_mean

@@ -20,7 +20,7 @@ from kernel_tuner_ext.errors import CacheError, InputError, KteWarning
 from kernel_tuner_ext.files import PathLike
 from kernel_tuner_ext.models.base import Model, is_model_file
 from kernel_tuner_ext.models.saved import read_model
-from kernel_tuner_ext.search.history import with_dropped_estimated
+from kernel_tuner_ext.search.costs import with_dropped_estimated
 from kernel_tuner_ext.search.surrogate.features import Encoder
 from kernel_tuner_ext.search.surrogate.priors import Prior, from_predictions, from_rows
 

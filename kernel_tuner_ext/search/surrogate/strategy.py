@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from threadpoolctl import ThreadpoolController
-
-from kernel_tuner_ext.core import Config, ListedSpace, ProductSpace, Space
+from kernel_tuner_ext.core import Config, ListedSpace, Problem, ProductSpace, Space
+from kernel_tuner_ext.core.objectives import Objective
+from kernel_tuner_ext.core.rows import Row
 from kernel_tuner_ext.core.strategy import FrontSearch
 from kernel_tuner_ext.errors import InputError
 from kernel_tuner_ext.files import PathLike
+from kernel_tuner_ext.search.costs import Costs
 from kernel_tuner_ext.search.history import BaseStrategy, History
 from kernel_tuner_ext.search.surrogate.clocks import SweepProposer
 from kernel_tuner_ext.search.surrogate.features import Encoder
-from kernel_tuner_ext.search.surrogate.model import load_libraries
+from kernel_tuner_ext.search.surrogate.model import load_libraries, one_thread
 from kernel_tuner_ext.search.surrogate.priors import Prior
 from kernel_tuner_ext.search.surrogate.proposer import Proposer
 from kernel_tuner_ext.search.surrogate.scores import log_costs
@@ -59,6 +59,7 @@ class Surrogate(BaseStrategy, FrontSearch):
             raise InputError(f"within is a percentage of 0 or more, such as 5, and not {within}.")
         super().__init__(seed)
         self.within, self._sources = within, []
+        self._planned: tuple[Space, Proposer] | None = None
         if not isinstance(priors, list | tuple) or priors:
             from kernel_tuner_ext.search.surrogate.sources import open_sources  # it imports pandas, which is slow
 
@@ -69,17 +70,20 @@ class Surrogate(BaseStrategy, FrontSearch):
             raise InputError("within needs two objectives: the one that it bounds, then the one to optimise.")
         if not history.remaining:
             return
-        most_blind = _most_blind_configs(history)
-        proposer = self._proposer(history, most_blind, rng)
-
-        @functools.cache
-        def threads() -> ThreadpoolController:
-            load_libraries()  # it controls only those that are loaded
-            return ThreadpoolController()
+        space = _with_sweep(history.space)
+        most_blind = _most_blind_configs(history.space, len(history.rows) + history.remaining)
+        planned, self._planned = self._planned, None
+        if planned and planned[0] is history.space:
+            kernels = planned[1]
+        else:
+            initial = history.initial_configs
+            first = _first_kernels(space, initial, most_blind)
+            history.prefetch([config for config in initial if space.kernel_of(config) in first])
+            kernels = self._proposer(history.problem, space, history.objectives, first, initial, rng)
+        proposer = SweepProposer(history, space, kernels, self.within, rng) if space.settings.size > 1 else kernels
 
         def propose(count: int, pending: list[Config]) -> list[Config]:
-            # One thread, as the matrices are small and the compilers need the cores. Without rows, nothing is fitted.
-            with threads().limit(limits=1) if history.rows else contextlib.nullcontext():
+            with one_thread() if history.rows else contextlib.nullcontext():  # without rows, nothing is fitted
                 return proposer.propose(count, list(history.rows), log_costs(history.costs), pending)
 
         def min_batch() -> int:
@@ -87,33 +91,62 @@ class Surrogate(BaseStrategy, FrontSearch):
 
         history.measure_batches(propose, min_batch, load_libraries, most_blind)
 
-    def rehearse(self, space: Space) -> None:
-        """Let the space analyse the candidates that a search of it begins with. That is most of a search's start-up."""
-        kernels = ProductSpace.of(space).kernels
-        Proposer(kernels, (), kernels.initial_configs, 1, lambda _: (), None, random.Random(self.seed))
+    def plan(
+        self,
+        problem: Problem,
+        objectives: Sequence[Objective],
+        rows: Mapping[Config, Row],
+        count: int,
+        budget: int | None = None,
+    ) -> list[Config]:
+        """Set up the next search, of a problem that has these rows. Returns up to `count` that it will begin with."""
+        space, initial, total = _with_sweep(problem.space), problem.space.initial_configs, budget or math.inf
+        most_blind = _most_blind_configs(problem.space, total)
+        first, count = _first_kernels(space, initial, most_blind), int(min(count, most_blind, total - len(rows)))
+        proposer = self._proposer(problem, space, objectives, first, initial, random.Random(self.seed))
+        self._planned = problem.space, proposer
+        if space.settings.size > 1 or count < 1:  # a sweep's next kernels depend on its next settings
+            return [config for config in initial if config not in rows][: max(0, count)]
+        with one_thread():
+            batch = proposer.propose(count, list(rows), log_costs(Costs(objectives, rows.values()).to_array()), [])
+        proposer.begin_with(batch)
+        return batch
 
-    def _proposer(self, history: History, most_blind: float, rng: random.Random) -> Proposer | SweepProposer:
-        space = ProductSpace.of(history.space)
-        is_swept = space.settings.size > 1
-        if not is_swept:  # a setting with one value is a parameter like any other
-            space = ProductSpace(history.space, {})
-
+    def _proposer(
+        self,
+        problem: Problem | None,
+        space: ProductSpace,
+        objectives: Sequence[Objective],
+        first: Sequence[Config],
+        initial: Sequence[Config],
+        rng: random.Random,
+    ) -> Proposer:
         def priors(encoder: Encoder) -> list[Prior]:
-            if not (self._sources or (history.problem and history.problem.priors)):
+            if not (self._sources or (problem and problem.priors)):
                 return []
             from kernel_tuner_ext.search.surrogate.sources import Target, fit_sources
 
-            return list(fit_sources(self._sources, Target(history.problem, space, history.objectives, encoder)))
+            return list(fit_sources(self._sources, Target(problem, space, objectives, encoder)))
 
-        initial = list(dict.fromkeys(map(space.kernel_of, history.initial_configs)))
-        first = initial[: int(min(len(space.kernels.leading_configs) + most_blind, len(initial)))]
-        history.prefetch([config for config in history.initial_configs if space.kernel_of(config) in first])
-        proposer = Proposer(space.kernels, first, initial, len(history.objectives), priors, self.within, rng)
-        return SweepProposer(history, space, proposer, self.within, rng) if is_swept else proposer
+        return Proposer(space.kernels, first, _kernels_of(space, initial), len(objectives), priors, self.within, rng)
 
 
-def _most_blind_configs(history: History) -> float:
+def _with_sweep(space: Space) -> ProductSpace:
+    """A setting with one value is a parameter like any other."""
+    product = ProductSpace.of(space)
+    return product if product.settings.size > 1 else ProductSpace(space, {})
+
+
+def _kernels_of(space: ProductSpace, configs: Sequence[Config]) -> list[Config]:
+    return list(dict.fromkeys(map(space.kernel_of, configs)))
+
+
+def _first_kernels(space: ProductSpace, initial: Sequence[Config], most_blind: float) -> list[Config]:
+    kernels = _kernels_of(space, initial)
+    return kernels[: int(min(len(space.kernels.leading_configs) + most_blind, len(kernels)))]
+
+
+def _most_blind_configs(space: Space, budget: float) -> float:
     """There is no limit if the budget covers the space."""
-    budget, space = len(history.rows) + history.remaining, history.space
     covers = isinstance(space, ListedSpace) and budget >= len(space.configs)
     return math.inf if covers else max(_LEAST_BLIND_CONFIGS, _BLIND_SHARE * budget)

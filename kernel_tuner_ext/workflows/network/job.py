@@ -9,7 +9,6 @@ import functools
 import math
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +19,14 @@ from kernel_tuner_ext.core.rows import OUTDATED_KEY, energy_key
 from kernel_tuner_ext.core.strategy import Strategy
 from kernel_tuner_ext.errors import InputError
 from kernel_tuner_ext.files import PathLike
-from kernel_tuner_ext.search import Surrogate, make_strategy, strategies_taking
+from kernel_tuner_ext.search import make_strategy, strategies_taking
 from kernel_tuner_ext.search.baselines import Listed
 from kernel_tuner_ext.sketches.network import Layer, Network
 from kernel_tuner_ext.tuning import Confirmation, Listener
 from kernel_tuner_ext.workflows.network import transfer
 from kernel_tuner_ext.workflows.network.front import TunedLayer, settings_of, spread, write_layers
 from kernel_tuner_ext.workflows.network.layer_data import LayerData
+from kernel_tuner_ext.workflows.network.lookahead import Lookahead, Turn
 from kernel_tuner_ext.workflows.tune_sketches import (
     SketchTuner,
     TuneOptions,
@@ -88,18 +88,22 @@ def tune_network(
     began = time.monotonic()
     heaviest_first = [each.sketch.workload for each in sorted(network.layers, key=_work, reverse=True)]
     data = LayerData([] if options.parallel else heaviest_first)  # a cluster's nodes make their own
-    with contextlib.closing(data), open_tuner(options, listener or Listener()) as tuner:
+    with (
+        contextlib.closing(data),
+        open_tuner(options, listener or Listener()) as tuner,
+        contextlib.closing(Lookahead(tuner)) as ahead,
+    ):
         if not tuner.devices.info.device.is_cpu:  # whose measurements that would disturb
             data.make_ahead()
         clock, limit_s = tuner.devices.clock, limit_s - (time.monotonic() - began)
-        start, job = clock.now_s(), _Job(network, Path(cache), tuner, data)
+        start, job = clock.now_s(), _Job(network, Path(cache), tuner, data, ahead)
         confirms = options.confirm and energy_key(tuner.devices.info.units) is not None
         search_end = start + limit_s * (1 - _CONFIRMATION_SHARE * confirms)
         job.survey(_SURVEY_SHARE * limit_s, search_end)
         write_layers(Path(cache, LAYERS_FILE), job.layers)
         for share in _ROUND_SHARES:
             now = clock.now_s()
-            job.search(now + share * (search_end - now))
+            job.search(now + share * (search_end - now), search_end)
         if tuner.sweep:
             job.align_settings()
         if confirms:
@@ -123,7 +127,8 @@ def _remembering(problem: Problem) -> Problem:
 
 
 class _Job:
-    def __init__(self, network: Network, folder: Path, tuner: SketchTuner, data: LayerData) -> None:
+    def __init__(self, network: Network, folder: Path, tuner: SketchTuner, data: LayerData, ahead: Lookahead) -> None:
+        self._ahead = ahead
         self._tuner, self._budget, self._clock, self._data = tuner, tuner.options.budget, tuner.devices.clock, data
         keys = [objective.key for objective in tuner.objectives]
         self.layers = [TunedLayer(each, folder / f"{each.sketch.task.slug}.json", keys) for each in network.layers]
@@ -138,42 +143,42 @@ class _Job:
         The `seconds` count from the first layer's end, since that layer waits for all the starting up.
         """
         devices = self._tuner.devices  # all are compiled at once, so that the device does not wait layer by layer
-        for problem in (self._problems[each.cache] for each in self._by_work if not each.cache.exists()):
+        for layer in self._ahead.with_initial_configs(self._by_work):
+            problem = self._problems[layer.cache]
             for config in problem.space.initial_configs[:_SURVEY_ROWS] if devices.compilers else ():
-                devices.precompile(problem.candidate_of(config))
-        for layer in self._by_work:
-            count = min(_SURVEY_ROWS if self._clock.now_s() < deadline else 1, self._budget or _SURVEY_ROWS)
+                if not layer.cache.exists():
+                    devices.precompile(problem.candidate_of(config))
+        late = deadline
+        for number, layer in enumerate(self._by_work):
+            count = min(_SURVEY_ROWS if self._clock.now_s() < late else 1, self._budget or _SURVEY_ROWS)
             problem = self._problems[layer.cache].with_settings(self._settings)
             self._tune(layer, problem, Listed(problem.space.initial_configs[:count]), count)
-            deadline = min(deadline, self._clock.now_s() + seconds)
+            late = min(late, self._clock.now_s() + seconds)
+            if number == (len(self.layers) - 1) // 2:  # the heavier half is likely to hold the costliest layer
+                self._plan_costliest(self._by_work[: number + 1], deadline - self._clock.now_s())
 
-    def search(self, deadline: float) -> None:
+    def search(self, round_end: float, deadline: float) -> None:
         """Give each unfinished layer a turn, costliest first. What one does not use goes to those after it.
 
-        With a compile pool, each turn is prepared during the one before, so the device has kernels from its start.
+        Each turn is planned during the one before. That includes the first of the next round, if the `deadline` leaves
+        time for one.
         """
-        layers = [each for each in self.layers if not self._is_finished(each)]
-        order, ahead = [layer for _, layer in self._by_cost(layers)], dict[Path, Any]()
-        overlaps = self._tuner.devices.compilers and not self._tuner.devices.shares_cores
-        with ThreadPoolExecutor(1, "kte-next-layer") as thread:
-            for layer, turn_s in self._turns(layers, deadline):
-                problem = ahead.pop(layer.cache).result() if layer.cache in ahead else self._problem(layer)
-                for following in order[order.index(layer) + 1 :][:1] if overlaps else ():
-                    ahead[following.cache] = thread.submit(self._prepared, following)
-                priors = transfer.priors(transfer.nearest_layers(layer, self.layers))
-                limit_s = turn_s if turn_s < math.inf else None
-                self._tune(layer, problem, _strategy(self._tuner.options, priors), self._budget, limit_s)
+        for layer, turn_s, waiting in self._turns(self._unfinished(self.layers), round_end):
+            problem, strategy = self._ahead.take(layer) or self._turn(layer)
+            turn_end = self._clock.now_s() + turn_s
+            if waiting and turn_end + _SHORTEST_TURN_S <= round_end:
+                self._ahead.plan(waiting[0], self._turn)
+            else:
+                self._plan_costliest([each for each in self.layers if each is not layer], deadline - turn_end)
+            self._tune(layer, problem, strategy, self._budget, turn_s if turn_s < math.inf else None)
 
-    def _prepared(self, layer: TunedLayer) -> Problem:
-        """Its problem, with a new kernel on the way for each compiler, and the search's first candidates analysed."""
-        problem, devices = self._problem(layer), self._tuner.devices
-        assert devices.compilers is not None
-        known = {problem.space.config_of(row) for row in layer.rows}
-        for config in [each for each in problem.space.initial_configs if each not in known][: devices.compilers.size]:
-            devices.precompile(problem.candidate_of(config))
-        if self._tuner.options.strategy == "surrogate":
-            Surrogate(self._tuner.options.seed).rehearse(problem.space)
-        return problem
+    def _plan_costliest(self, layers: Sequence[TunedLayer], left_s: float) -> None:
+        if left_s >= _SHORTEST_TURN_S and (pairs := self._by_cost(self._unfinished(layers))):
+            self._ahead.plan(pairs[0][1], self._turn)
+
+    def _turn(self, layer: TunedLayer) -> Turn:
+        priors = transfer.priors(transfer.nearest_layers(layer, self.layers))
+        return Turn(self._problem(layer), _strategy(self._tuner.options, priors))
 
     def align_settings(self) -> None:
         """Measure each layer's best kernels at the settings that did well anywhere, so that sums exist for them."""
@@ -187,19 +192,27 @@ class _Job:
 
     def confirm(self, deadline: float) -> None:
         """Measure each layer's front again in long windows."""
-        for layer, turn_s in self._turns(self.layers, deadline):
+        for layer, turn_s, _ in self._turns(self.layers, deadline):
             self._tune(layer, self._problem(layer), Listed([]), confirmation=Confirmation(turn_s))
 
     @staticmethod
     def _by_cost(layers: Sequence[TunedLayer]) -> list[tuple[float, TunedLayer]]:
         return sorted(zip(transfer.shares(layers), layers, strict=True), key=lambda pair: -pair[0]) if layers else []
 
-    def _turns(self, layers: Sequence[TunedLayer], deadline: float) -> Iterator[tuple[TunedLayer, float]]:
-        """The layers, costliest first, each with its seconds: its share by cost of the time that is left."""
-        pairs = self._by_cost(layers)
+    def _turns(
+        self, layers: Sequence[TunedLayer], deadline: float
+    ) -> Iterator[tuple[TunedLayer, float, list[TunedLayer]]]:
+        """The planned layer, and then the costliest first. Each has its share by cost of the seconds that are left,
+        and the layers that follow it.
+        """
+        pairs = sorted(self._by_cost(layers), key=lambda pair: pair[1] is not self._ahead.layer)
         for n, (share, layer) in enumerate(pairs):
             if (left_s := deadline - self._clock.now_s()) >= _SHORTEST_TURN_S:
-                yield layer, max(_SHORTEST_TURN_S, left_s * share / sum(each for each, _ in pairs[n:]))
+                turn_s = max(_SHORTEST_TURN_S, left_s * share / sum(each for each, _ in pairs[n:]))
+                yield layer, turn_s, [each for _, each in pairs[n + 1 :]]
+
+    def _unfinished(self, layers: Sequence[TunedLayer]) -> list[TunedLayer]:
+        return [each for each in layers if not self._is_finished(each)]
 
     def _is_finished(self, layer: TunedLayer) -> bool:
         size = self._problems[layer.cache].with_settings(self._settings).space.size or math.inf

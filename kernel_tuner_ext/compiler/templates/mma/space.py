@@ -115,4 +115,6 @@ def mma_space(workload: Workload, device: DeviceInfo, known: Sequence[MmaSchedul
 
     shapes = itertools.product(*(values[name] for name in ("tile_m", "tile_n", "pack", "cluster_k")))
     listed = list(shapes)
-    return TensorCoreSpace(MmaSchedule, workload, values, estimate_ms, lambda: itertools.starmap(starts, listed), known)
+    return TensorCoreSpace(
+        MmaSchedule, workload, device, values, estimate_ms, lambda: itertools.starmap(starts, listed), known
+    )

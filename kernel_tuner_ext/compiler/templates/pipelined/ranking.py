@@ -8,12 +8,12 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator
-from functools import lru_cache
 
 import numpy as np
 
 from kernel_tuner_ext.compiler.ir import ACCUMULATOR_BYTES, Axis, Workload
 from kernel_tuner_ext.compiler.templates.estimate import SECTOR_BYTES, ResourceUsage, constants_of, estimate
+from kernel_tuner_ext.compiler.templates.favourites import favourites
 from kernel_tuner_ext.compiler.templates.pipelined.choices import Choice, Choices
 from kernel_tuner_ext.compiler.templates.pipelined.cost import usage
 from kernel_tuner_ext.compiler.templates.pipelined.layouts import PACKED, PADDED, WIDEST, WORD_BYTES
@@ -50,12 +50,15 @@ _PRODUCT_REGISTERS = 1.5
 """The registers that a thread of a matrix product needs for each accumulator. With fewer it spills."""
 
 
-@lru_cache(maxsize=256)
 def ranked_configs(workload: Workload, device: DeviceInfo) -> list[Config]:
     """The best completion of each shortlisted block shape for each way of storing the tiles, best first.
 
     The estimate errs alike for similar schedules, so those are spread out over the list.
     """
+    return favourites(PipelinedSchedule.template, workload, device, lambda: _rank(workload, device))
+
+
+def _rank(workload: Workload, device: DeviceInfo) -> list[Config]:
     choices, constants = Choices(workload, device), constants_of(PipelinedSchedule.template)
 
     def estimate_ms(config: Config) -> float:

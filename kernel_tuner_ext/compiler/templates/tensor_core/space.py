@@ -9,9 +9,10 @@ from typing import Any
 from kernel_tuner_ext.compiler.factors import adjacent
 from kernel_tuner_ext.compiler.ir import Workload
 from kernel_tuner_ext.compiler.templates.base import KNOWN_CONFIGS, draw_distinct
+from kernel_tuner_ext.compiler.templates.favourites import favourites
 from kernel_tuner_ext.compiler.templates.split_k import useful_splits
 from kernel_tuner_ext.compiler.templates.tensor_core.schedule import TensorCoreSchedule
-from kernel_tuner_ext.core import Config, Params, Space
+from kernel_tuner_ext.core import Config, DeviceInfo, Params, Space
 
 RASTERS = (1, 4, 8, 16)
 
@@ -39,6 +40,7 @@ class TensorCoreSpace(Space):
     Args:
         kind: The class of the schedules.
         workload: What they compute.
+        device: Where they run.
         values: Those of each parameter, rising.
         estimate_ms: A faultless schedule's time, or None if it does not suit the device.
         starts: Gives a list of configurations for each descent, which starts from the first valid one. It keeps the
@@ -50,13 +52,14 @@ class TensorCoreSpace(Space):
         self,
         kind: type[TensorCoreSchedule],
         workload: Workload,
+        device: DeviceInfo,
         values: Mapping[str, Sequence[int]],
         estimate_ms: Callable[[Any], float | None],
         starts: Callable[[], Iterable[Iterable[Params]]],
         known: Sequence[TensorCoreSchedule],
     ) -> None:
         self._values = {name: values[name] for name in kind.parameter_names()}
-        self._starts, self._known = starts, known
+        self._starts, self._known, self._subject = starts, known, (kind.template, workload, device)
 
         @lru_cache(maxsize=1 << 16)
         def cost(config: Config) -> float:
@@ -76,6 +79,9 @@ class TensorCoreSpace(Space):
 
     @cached_property
     def _descended(self) -> list[Config]:
+        return favourites(*self._subject, self._descend_all)
+
+    def _descend_all(self) -> list[Config]:
         firsts = (next((x for x in map(self.config_of, each) if x in self), None) for each in self._starts())
         return sorted(dict.fromkeys(self._descend(first) for first in firsts if first), key=self._cost)
 

@@ -12,6 +12,7 @@ from kernel_tuner_ext.compiler.factors import adjacent, dividing, divisors, fact
 from kernel_tuner_ext.compiler.ir import ACCUMULATOR_BYTES, Axis, Workload
 from kernel_tuner_ext.compiler.templates.base import KNOWN_CONFIGS, UNROLLS, draw_distinct
 from kernel_tuner_ext.compiler.templates.estimate import constants_of, estimate
+from kernel_tuner_ext.compiler.templates.favourites import favourites
 from kernel_tuner_ext.compiler.templates.tiled.cost import usage
 from kernel_tuner_ext.compiler.templates.tiled.schedule import TiledSchedule
 from kernel_tuner_ext.compiler.templates.tiling import (
@@ -134,12 +135,13 @@ class TiledSpace(Space):
 
     @cached_property
     def initial_configs(self) -> Sequence[Config]:
-        if self.known:
-            return self.known
+        return self.known or favourites(TiledSchedule.template, self.workload, self.device, self._rank)[: self._guesses]
+
+    def _rank(self) -> list[Config]:
         # Accumulators stay in registers only in unrolled loops.
         drawn = dict.fromkeys((*config[:-1], UNROLLS[-1]) for config in self.sample(_INITIAL_DRAWS, random.Random(0)))
         costs = constants_of(TiledSchedule.template)
-        return sorted(drawn, key=lambda c: estimate(usage(self.schedule(c)), self.device, costs).ms)[: self._guesses]
+        return sorted(drawn, key=lambda c: estimate(usage(self.schedule(c)), self.device, costs).ms)
 
     def nearest(self, params: Params) -> Config | None:
         """The largest factors up to those in `params` that divide this workload's axes."""

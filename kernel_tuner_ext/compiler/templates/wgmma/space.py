@@ -119,5 +119,5 @@ def wgmma_space(workload: Workload, device: DeviceInfo, known: Sequence[WgmmaSch
 
     listed = list(itertools.product(*(values[name] for name in ("tile_m", "tile_n", "pack", "min_blocks"))))
     return TensorCoreSpace(
-        WgmmaSchedule, workload, values, estimate_ms, lambda: itertools.starmap(starts, listed), known
+        WgmmaSchedule, workload, device, values, estimate_ms, lambda: itertools.starmap(starts, listed), known
     )

@@ -1,0 +1,26 @@
+"""The configurations that the time estimate favours for a workload, which take up to a second to find.
+
+They are kept, so that all spaces of a workload share them, and so that another process can find them.
+"""
+
+import functools
+from collections.abc import Callable
+
+from kernel_tuner_ext.compiler.ir import Workload
+from kernel_tuner_ext.core import Config, DeviceInfo
+
+Favourites = dict[tuple[str, DeviceInfo], list[Config]]
+"""By template and device, best first."""
+
+
+@functools.lru_cache(maxsize=256)
+def favourites_of(workload: Workload) -> Favourites:
+    """Those that this process has. Others can be added."""
+    return {}
+
+
+def favourites(template: str, workload: Workload, device: DeviceInfo, find: Callable[[], list[Config]]) -> list[Config]:
+    known = favourites_of(workload)
+    if (template, device) not in known:
+        known[template, device] = find()
+    return known[template, device]
