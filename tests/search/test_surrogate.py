@@ -155,6 +155,13 @@ def test_it_finds_the_least_energy_within_a_percentage_of_the_fastest(bowl, sear
         search(Surrogate(within=30), space, measure, 100)
 
 
+def test_a_planned_sweep_begins_as_any_other_and_goes_on_to_other_clocks(bowl, search):
+    space, strategy = ProductSpace(bowl.space, CLOCKS), Surrogate()
+    strategy.plan(Problem("k", 1, space, None, None), list(map(Objective, BOTH)), {}, 15, 30)
+    planned, plain = (search(each, space, clocked(bowl), 30, BOTH).visited for each in (strategy, Surrogate()))
+    assert planned[:6] == plain[:6] and len({config[-1] for config in planned}) > 1
+
+
 def test_one_kernel_at_many_clocks(search):
     space = ListedSpace({"block": [32], **CLOCKS}, itertools.product([32], *CLOCKS.values()))
     runner = search(Surrogate(), space, lambda config: {"time": 1 + abs(config[1] - 1200) / 1000}, None)
