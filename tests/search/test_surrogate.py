@@ -82,6 +82,12 @@ def test_a_plan_learns_from_the_rows_and_keeps_to_the_budget(search, bowl):
     assert runner.visited == known + planned
 
 
+def test_a_plan_refuses_within_for_one_objective(bowl):
+    rows = {config: bowl(config) for config in bowl.space.sample(20, random.Random(0))}
+    with pytest.raises(InputError, match="two objectives"):
+        Surrogate(within=5).plan(Problem("k", 1, bowl.space, None, None), [Objective("time")], rows, 15)
+
+
 def test_searches_in_two_threads_leave_blas_its_threads(search, bowl):
     with threadpool_limits(2), ThreadPoolExecutor(2) as threads:
         search(Surrogate(), bowl.space, bowl, 10)

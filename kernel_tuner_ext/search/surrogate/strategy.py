@@ -66,8 +66,7 @@ class Surrogate(BaseStrategy, FrontSearch):
             self._sources = open_sources(priors)
 
     def search(self, history: History, rng: random.Random) -> None:
-        if self.within is not None and len(history.objectives) < 2:
-            raise InputError("within needs two objectives: the one that it bounds, then the one to optimise.")
+        self._check(history.objectives)
         if not history.remaining:
             return
         space = _with_sweep(history.space)
@@ -100,6 +99,7 @@ class Surrogate(BaseStrategy, FrontSearch):
         budget: int | None = None,
     ) -> list[Config]:
         """Set up the next search, of a problem that has these rows. Returns up to `count` that it will begin with."""
+        self._check(objectives)
         space, initial, total = _with_sweep(problem.space), problem.space.initial_configs, budget or math.inf
         most_blind = _most_blind_configs(problem.space, total)
         first, count = _first_kernels(space, initial, most_blind), int(min(count, most_blind, total - len(rows)))
@@ -111,6 +111,10 @@ class Surrogate(BaseStrategy, FrontSearch):
             batch = proposer.propose(count, list(rows), log_costs(Costs(objectives, rows.values()).to_array()), [])
         proposer.begin_with(batch)
         return batch
+
+    def _check(self, objectives: Sequence[Objective]) -> None:
+        if self.within is not None and len(objectives) < 2:
+            raise InputError("within needs two objectives: the one that it bounds, then the one to optimise.")
 
     def _proposer(
         self,
