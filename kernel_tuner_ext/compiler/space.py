@@ -96,6 +96,6 @@ class WorkloadSpace(UnionSpace):
 
 
 def find_favourites(workload: Workload, device: DeviceInfo) -> Favourites:
-    """What makes a space's initial configurations slow to find, for `favourites_of` in another process."""
+    """Find the favourites of all of a workload's templates. The compile pool does that for a network's layers."""
     _ = WorkloadSpace(workload, device).initial_configs
     return favourites_of(workload)

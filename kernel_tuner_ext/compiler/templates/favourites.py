@@ -15,11 +15,12 @@ Favourites = dict[tuple[str, DeviceInfo], list[Config]]
 
 @functools.lru_cache(maxsize=256)
 def favourites_of(workload: Workload) -> Favourites:
-    """Those that this process has. Others can be added."""
+    """The workload's favourites that this process has so far. A caller may add those that another one found."""
     return {}
 
 
 def favourites(template: str, workload: Workload, device: DeviceInfo, find: Callable[[], list[Config]]) -> list[Config]:
+    """One template's, which `find` is asked for only the first time."""
     known = favourites_of(workload)
     if (template, device) not in known:
         known[template, device] = find()

@@ -32,7 +32,7 @@ _BEST_GP_ROWS = 160  # Beyond that it gets so many of the best, where the search
 _REFIT_GROWTH = 1.25  # θ is fitted again when the rows have grown by this factor, which trades CPU time for fit.
 _MIN_REFIT_ROWS = 3  # And by at least so many.
 
-_LIMITING = threading.Lock()  # BLAS has one limit for all threads, so two that overlapped would not restore it.
+_LIMITING = threading.Lock()  # BLAS has one limit for all threads, which overlapping fits would not restore.
 
 
 def load_libraries() -> None:
@@ -43,14 +43,14 @@ def load_libraries() -> None:
 
 @functools.cache
 def thread_pools() -> ThreadpoolController:
-    """Those of the model's libraries. Finding them takes up to 0.3 s, and is for the main thread to do."""
+    """The thread pools of BLAS and OpenMP. The first call takes up to 0.3 s, and has to come from the main thread."""
     load_libraries()
     return ThreadpoolController()
 
 
 @contextlib.contextmanager
 def one_thread() -> Iterator[None]:
-    """For fitting, as the matrices are small and the compilers need the cores."""
+    """Keep those libraries to one thread, as a fit's matrices are small and the compilers need the cores."""
     with _LIMITING, thread_pools().limit(limits=1):
         yield
 

@@ -6,7 +6,7 @@ import contextlib
 import math
 import random
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from kernel_tuner_ext.core import Config, ListedSpace, Problem, ProductSpace, Space
 from kernel_tuner_ext.core.objectives import Objective
@@ -15,7 +15,7 @@ from kernel_tuner_ext.core.strategy import FrontSearch
 from kernel_tuner_ext.errors import InputError
 from kernel_tuner_ext.files import PathLike
 from kernel_tuner_ext.search.costs import Costs
-from kernel_tuner_ext.search.history import BaseStrategy, History
+from kernel_tuner_ext.search.history import BaseStrategy, History, first_new
 from kernel_tuner_ext.search.surrogate.clocks import SweepProposer
 from kernel_tuner_ext.search.surrogate.features import Encoder
 from kernel_tuner_ext.search.surrogate.model import load_libraries, one_thread
@@ -33,6 +33,11 @@ _MAX_BATCH_CONFIGS = 32  # Where that growth ends. A larger batch saves CPU time
 # Tried on simulations of the shapes in caches/estimates. With 15 compilers, they limit only budgets under 100.
 _BLIND_SHARE = 0.25  # Of the budget: the most initial guesses, and the most configurations that wait for a result.
 _LEAST_BLIND_CONFIGS = 6  # Two batches of three. Fewer would leave nearly all compilers idle.
+
+
+class _Plan(NamedTuple):
+    space: Space
+    proposer: Proposer
 
 
 class Surrogate(BaseStrategy, FrontSearch):
@@ -59,7 +64,7 @@ class Surrogate(BaseStrategy, FrontSearch):
             raise InputError(f"within is a percentage of 0 or more, such as 5, and not {within}.")
         super().__init__(seed)
         self.within, self._sources = within, []
-        self._planned: tuple[Space, Proposer] | None = None
+        self._planned: _Plan | None = None
         if not isinstance(priors, list | tuple) or priors:
             from kernel_tuner_ext.search.surrogate.sources import open_sources  # it imports pandas, which is slow
 
@@ -69,17 +74,18 @@ class Surrogate(BaseStrategy, FrontSearch):
         self._check(history.objectives)
         if not history.remaining:
             return
-        space = _with_sweep(history.space)
+        space = _kernels_and_settings(history.space)
         most_blind = _most_blind_configs(history.space, len(history.rows) + history.remaining)
         planned, self._planned = self._planned, None
-        if planned and planned[0] is history.space:
-            kernels = planned[1]
+        if planned and planned.space is history.space:
+            of_kernels = planned.proposer
         else:
             initial = history.initial_configs
             first = _first_kernels(space, initial, most_blind)
             history.prefetch([config for config in initial if space.kernel_of(config) in first])
-            kernels = self._proposer(history.problem, space, history.objectives, first, initial, rng)
-        proposer = SweepProposer(history, space, kernels, self.within, rng) if space.settings.size > 1 else kernels
+            of_kernels = self._proposer(history.problem, space, history.objectives, first, initial, rng)
+        is_swept = space.settings.size > 1
+        proposer = SweepProposer(history, space, of_kernels, self.within, rng) if is_swept else of_kernels
 
         def propose(count: int, pending: list[Config]) -> list[Config]:
             with one_thread() if history.rows else contextlib.nullcontext():  # without rows, nothing is fitted
@@ -98,15 +104,18 @@ class Surrogate(BaseStrategy, FrontSearch):
         count: int,
         budget: int | None = None,
     ) -> list[Config]:
-        """Set up the next search, of a problem that has these rows. Returns up to `count` that it will begin with."""
+        """Do the next search's start-up now, for a problem that already has these rows.
+
+        Returns up to `count` configurations that the search will measure first, so that they can be compiled ahead.
+        """
         self._check(objectives)
-        space, initial, total = _with_sweep(problem.space), problem.space.initial_configs, budget or math.inf
+        space, initial, total = _kernels_and_settings(problem.space), problem.space.initial_configs, budget or math.inf
         most_blind = _most_blind_configs(problem.space, total)
         first, count = _first_kernels(space, initial, most_blind), int(min(count, most_blind, total - len(rows)))
         proposer = self._proposer(problem, space, objectives, first, initial, random.Random(self.seed))
-        self._planned = problem.space, proposer
+        self._planned = _Plan(problem.space, proposer)
         if space.settings.size > 1 or count < 1:  # a sweep's next kernels depend on its next settings
-            return [config for config in initial if config not in rows][: max(0, count)]
+            return first_new(initial, count, set(rows))
         with one_thread():
             batch = proposer.propose(count, list(rows), log_costs(Costs(objectives, rows.values()).to_array()), [])
         proposer.begin_with(batch)
@@ -135,7 +144,7 @@ class Surrogate(BaseStrategy, FrontSearch):
         return Proposer(space.kernels, first, _kernels_of(space, initial), len(objectives), priors, self.within, rng)
 
 
-def _with_sweep(space: Space) -> ProductSpace:
+def _kernels_and_settings(space: Space) -> ProductSpace:
     """A setting with one value is a parameter like any other."""
     product = ProductSpace.of(space)
     return product if product.settings.size > 1 else ProductSpace(space, {})

@@ -148,12 +148,12 @@ class _Job:
             for config in problem.space.initial_configs[:_SURVEY_ROWS] if devices.compilers else ():
                 if not layer.cache.exists():
                     devices.precompile(problem.candidate_of(config))
-        late = deadline
+        late_after = deadline
         for number, layer in enumerate(self._by_work):
-            count = min(_SURVEY_ROWS if self._clock.now_s() < late else 1, self._budget or _SURVEY_ROWS)
+            count = min(_SURVEY_ROWS if self._clock.now_s() < late_after else 1, self._budget or _SURVEY_ROWS)
             problem = self._problems[layer.cache].with_settings(self._settings)
             self._tune(layer, problem, Listed(problem.space.initial_configs[:count]), count)
-            late = min(late, self._clock.now_s() + seconds)
+            late_after = min(late_after, self._clock.now_s() + seconds)
             if number == (len(self.layers) - 1) // 2:  # the heavier half is likely to hold the costliest layer
                 self._plan_costliest(self._by_work[: number + 1], deadline - self._clock.now_s())
 
@@ -202,10 +202,11 @@ class _Job:
     def _turns(
         self, layers: Sequence[TunedLayer], deadline: float
     ) -> Iterator[tuple[TunedLayer, float, list[TunedLayer]]]:
-        """The planned layer, and then the costliest first. Each has its share by cost of the seconds that are left,
-        and the layers that follow it.
+        """Yield each layer, its seconds, and the layers that wait behind it.
+
+        The planned layer comes first, and then the costliest. Each gets its share by cost of the time that is left.
         """
-        pairs = sorted(self._by_cost(layers), key=lambda pair: pair[1] is not self._ahead.layer)
+        pairs = sorted(self._by_cost(layers), key=lambda pair: pair[1] is not self._ahead.planned_layer)
         for n, (share, layer) in enumerate(pairs):
             if (left_s := deadline - self._clock.now_s()) >= _SHORTEST_TURN_S:
                 turn_s = max(_SHORTEST_TURN_S, left_s * share / sum(each for each, _ in pairs[n:]))

@@ -14,6 +14,7 @@ from kernel_tuner_ext.core.rows import OUTDATED_KEY
 from kernel_tuner_ext.core.strategy import Strategy
 from kernel_tuner_ext.errors import KteError
 from kernel_tuner_ext.search import Surrogate
+from kernel_tuner_ext.search.history import first_new
 from kernel_tuner_ext.search.surrogate.model import thread_pools
 from kernel_tuner_ext.tuning.resume import with_outdated_priors
 from kernel_tuner_ext.workflows.network.front import TunedLayer
@@ -27,26 +28,27 @@ Python's usual 5 ms add up to more than a small kernel's measurement.
 
 
 class Turn(NamedTuple):
+    """What one layer is searched with, for its share of a round."""
+
     problem: Problem
     strategy: Strategy
 
 
 class Lookahead:
-    """Works ahead only if there is a compile pool, and the device is not the CPU, whose measurements it would disturb.
+    """Finds the layers' initial configurations in the compile pool, and plans the next turn in a thread.
+
+    It does neither without a pool, or if the device is the CPU, whose measurements that would disturb.
 
     Attributes:
-        layer: The one whose turn is being planned.
+        planned_layer: The layer whose turn is planned, and has not been taken yet.
     """
 
     def __init__(self, tuner: SketchTuner) -> None:
         self._tuner, self._devices = tuner, tuner.devices
         self._pool = None if tuner.devices.shares_cores else tuner.devices.compilers
         self._thread, self._usual_interval_s = ThreadPoolExecutor(1, "kte-next-layer"), sys.getswitchinterval()
-        self._planned: dict[TunedLayer, Future[Turn]] = {}
-
-    @property
-    def layer(self) -> TunedLayer | None:
-        return next(iter(self._planned), None)
+        self.planned_layer: TunedLayer | None = None
+        self._planned_turn: Future[Turn] = Future()
 
     def with_initial_configs(self, layers: Sequence[TunedLayer]) -> Iterator[TunedLayer]:
         """Each layer once its initial configurations are at hand. The pool finds those of all layers side by side."""
@@ -54,22 +56,26 @@ class Lookahead:
         for each in layers:
             if self._pool and not each.layer.sketch.ansor_only:
                 found[each] = self._pool.run(functools.partial(find_favourites, each.layer.sketch.workload, device))
-        if self._pool and self._tuner.options.strategy == "surrogate":
-            thread_pools()  # while this thread is idle, and since another may not do it
+        if self._pool:
+            thread_pools()  # the planning thread will need them, and this one is waiting anyway
         for each in layers:
             with contextlib.suppress(KteError):  # such as a short timeout; the layer's space then finds them itself
                 favourites_of(each.layer.sketch.workload).update(found[each].result() if each in found else {})
             yield each
 
     def plan(self, layer: TunedLayer, make: Callable[[TunedLayer], Turn]) -> None:
-        """In a thread, set up the layer's search, and start compiling its first kernel for each compiler."""
+        """In a thread, set up the layer's search, and give each compiler one of its first kernels."""
         if self._pool:
             sys.setswitchinterval(min(_SWITCH_INTERVAL_S, self._usual_interval_s))
-            self._planned = {layer: self._thread.submit(self._plan, layer, make, self._pool.size)}
+            self.planned_layer = layer
+            self._planned_turn = self._thread.submit(self._plan, layer, make, self._pool.size)
 
     def take(self, layer: TunedLayer) -> Turn | None:
         """The layer's turn, if it is the planned one."""
-        return self._planned.pop(layer).result() if layer in self._planned else None
+        if layer is not self.planned_layer:
+            return None
+        self.planned_layer = None
+        return self._planned_turn.result()
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
@@ -83,7 +89,7 @@ class Lookahead:
             problem = with_outdated_priors(problem, {str(number): row for number, row in enumerate(layer.rows)})
             first = strategy.plan(problem, self._tuner.objectives, rows, count, self._tuner.options.budget)
         else:
-            first = [config for config in problem.space.initial_configs if config not in rows][:count]
+            first = first_new(problem.space.initial_configs, count, set(rows))
         for config in first:
             with contextlib.suppress(Exception):  # the turn stores a generator's failure in the row
                 self._devices.precompile(problem.candidate_of(config))

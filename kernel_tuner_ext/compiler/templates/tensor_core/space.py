@@ -59,7 +59,8 @@ class TensorCoreSpace(Space):
         known: Sequence[TensorCoreSchedule],
     ) -> None:
         self._values = {name: values[name] for name in kind.parameter_names()}
-        self._starts, self._known, self._subject = starts, known, (kind.template, workload, device)
+        self._template, self._workload, self._device = kind.template, workload, device
+        self._starts, self._known = starts, known
 
         @lru_cache(maxsize=1 << 16)
         def cost(config: Config) -> float:
@@ -79,7 +80,7 @@ class TensorCoreSpace(Space):
 
     @cached_property
     def _descended(self) -> list[Config]:
-        return favourites(*self._subject, self._descend_all)
+        return favourites(self._template, self._workload, self._device, self._descend_all)
 
     def _descend_all(self) -> list[Config]:
         firsts = (next((x for x in map(self.config_of, each) if x in self), None) for each in self._starts())
