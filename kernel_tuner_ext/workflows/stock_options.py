@@ -4,13 +4,13 @@ import copy
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from kernel_tuner_ext import compat
 from kernel_tuner_ext.backends import DeviceSpec
-from kernel_tuner_ext.core import ListedSpace, Problem
+from kernel_tuner_ext.core import DeviceInfo, ListedSpace, Problem
 from kernel_tuner_ext.core.dominance import front_of
 from kernel_tuner_ext.core.objectives import Objective
 from kernel_tuner_ext.core.rows import DEVICE_SETTINGS, REASON_KEY, Row
@@ -24,6 +24,13 @@ from kernel_tuner_ext.tuning.kept_pools import borrowed_pool
 from kernel_tuner_ext.tuning.run import SearchConfig, tune
 
 _interface, _util = compat.stock("interface"), compat.stock("util")
+
+
+class _Listing(NamedTuple):
+    """Kernel Tuner's `Searchspace`, and the restrictions as they were before it parsed them."""
+
+    searchspace: Any
+    restrictions: Any
 
 
 def tune_as_given(
@@ -51,16 +58,20 @@ def tune_as_given(
     swept = {name: given.tune_params[name] for name in DEVICE_SETTINGS if name in given.tune_params}
     opening = partial(DevicePool, device, observers, iterations=given.iterations, timeout_s=given.timeout, **options)
     is_kept = keeps_pool and not (given.observers or swept or parallel or given.ray_address or given.hardware)
-    with (
-        borrowed_pool((device, given.iterations, given.timeout, given.l2), opening) if is_kept else opening() as devices
-    ):
+    listing, kind = cache(partial(_list_space, given)), (device, given.iterations, given.timeout, given.l2)
+
+    def meanwhile(_: object) -> None:
+        if device.is_cupy and not swept:  # every CUDA GPU has the same limit, but a sweep's values depend on the GPU
+            listing(DeviceInfo.threads_per_block)
+
+    with borrowed_pool(kind, opening) if is_kept else opening(meanwhile=meanwhile) as devices:
         passes = [*([Confirmation()] if given.confirm else []), *([CounterPass(ncu, devices)] if ncu else [])]
         if not given.quiet:
             print(f"Using: {devices.info.device.name}")
         given.tune_params = {**given.tune_params, **devices.start_sweep(swept)}
         search = _search_config(
             given,
-            devices,
+            listing(devices.info.device.threads_per_block),
             start,
             strategy=strategy,
             objectives=objectives,
@@ -109,19 +120,22 @@ def _objectives(given: SimpleNamespace) -> list[Objective]:
     ]
 
 
-def _search_config(given: SimpleNamespace, devices: DevicePool, start: float, **chosen: Any) -> SearchConfig:
-    options, listing_began = dict(given.strategy_options or {}), time.perf_counter()
-    unmodified = copy.deepcopy(given.restrictions)
-    threads = devices.info.device.threads_per_block
-    construction = options.get("searchspace_construction_options", {})
-    searchspace = _interface.Searchspace(given.tune_params, given.restrictions, threads, **construction)
+def _list_space(given: SimpleNamespace, threads_per_block: int) -> _Listing:
+    options, began = given.strategy_options or {}, time.perf_counter()
+    unmodified, construction = copy.deepcopy(given.restrictions), options.get("searchspace_construction_options", {})
+    searchspace = _interface.Searchspace(given.tune_params, given.restrictions, threads_per_block, **construction)
     if not searchspace.size:
         raise InputError("No configuration meets the restrictions and the device's limit on threads per block.")
+    if (time_limit_s := options.get("time_limit")) is not None and time.perf_counter() - began >= time_limit_s:
+        raise OutOfTime(f"The startup time of the tuning process exceeds the time_limit of {time_limit_s} s.")
+    return _Listing(searchspace, unmodified)
+
+
+def _search_config(given: SimpleNamespace, listing: _Listing, start: float, **chosen: Any) -> SearchConfig:
+    options, (searchspace, unmodified) = dict(given.strategy_options or {}), listing
     if given.verbose:
         print(f"Searchspace has {searchspace.size} configurations after restrictions.")
     if (time_limit_s := options.get("time_limit")) is not None:
-        if time.perf_counter() - listing_began >= time_limit_s:
-            raise OutOfTime(f"The startup time of the tuning process exceeds the time_limit of {time_limit_s} s.")
         # Stock Kernel Tuner has no process to start, so that may use up only half of the limit.
         time_limit_s = max(time_limit_s - (time.perf_counter() - start), time_limit_s / 2)
     further = {name: getattr(given, name) for name in ("answer", "atol", "iterations", "verbose", "seed", "observers")}

@@ -54,6 +54,19 @@ def test_each_fault_costs_one_row():
     assert [row.get("restored_arguments") for row in rows[-2:]] == [[1], None]
 
 
+def test_a_space_that_is_listed_while_the_gpu_opens_has_its_limit_and_is_listed_once(monkeypatch):
+    limits, searchspace = [], kernel_tuner.interface.Searchspace
+
+    def listed(tune_params, restrictions, limit):
+        limits.append(limit)
+        return searchspace(tune_params, restrictions, limit)
+
+    monkeypatch.setattr(kernel_tuner.interface, "Searchspace", listed)
+    space = {"block_size_x": [512, 1024, 2048], "fault": [0]}
+    rows, _ = tune_kernel(**arguments([0], tune_params=space, observers=[RegisterObserver()]))
+    assert ([row["block_size_x"] for row in rows], limits) == ([512, 1024], [1024])
+
+
 def test_a_c_function_gets_cupy_arrays_in_the_gpus_memory():
     cupy = pytest.importorskip("cupy")
     source = """__global__ void add(float *x) { x[threadIdx.x] += 1; }
