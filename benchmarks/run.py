@@ -1,4 +1,4 @@
-"""Reproduce the figures of docs/figures.md, each beside its peer, in parts of under eight minutes.
+"""Reproduce the figures of docs/figures.md, each beside its peer, in parts of under ten minutes.
 
 A part's output is kept in the output folder once it has succeeded, under the hardware and versions that gave it. Such a
 part is not run again, so the same command goes on after an interruption. No part changes a GPU's settings.
