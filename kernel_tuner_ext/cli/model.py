@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from kernel_tuner_ext.cli import _network, _options
 from kernel_tuner_ext.cli._output import print_json, print_table, printable, quantity
+from kernel_tuner_ext.cli._scores import print_errors_by_gpu, print_scores
 from kernel_tuner_ext.errors import InputError
 from kernel_tuner_ext.files import strict_json
 
@@ -26,16 +27,6 @@ _PREDICTING_OPTIONS = {
     "space": ("config", "workload"),
     "clocks": ("freq", "mem_freq"),
     "gemm": ("to", "gpus", "workload", "dim", "dtype"),
-}
-_SCORES = {
-    "n": ("n", "{}"),
-    "mape": ("MAPE", "{:.1f}%"),
-    "median_error": ("Median error", "{:.1f}%"),
-    "median_ratio": ("Median predicted/true", "{:.2f}"),
-    "within_25": ("Within 25%", "{:.0f}%"),
-    "within_50": ("Within 50%", "{:.0f}%"),
-    "rank_correlation": ("Rank correlation", "{:.3f}"),
-    "coverage": ("In 90% interval", "{:.0f}%"),
 }
 
 
@@ -251,15 +242,6 @@ def _evaluate(arguments: argparse.Namespace) -> None:
         groups = distrusted.groupby(["file", "reason"])["line"]
         lines = ([file, reason, ", ".join(map(str, numbers))] for (file, reason), numbers in groups)
         print_table("\nDistrusted rows", ("File", "Reason", "Lines"), lines)
-    _print_scores("\nHeld-out predictions", scores)
-    _print_scores("\nEach GPU held out in turn", evaluation.scores_by_gpu)
+    print_scores(scores)
+    print_errors_by_gpu(evaluation.scores_by_gpu)
     print(f"\nWrote {len(written)} files to {arguments.output}" if written else "\nAdd -o DIR for tables and figures.")
-
-
-def _print_scores(title: str, scores: pd.DataFrame) -> None:
-    def cell(name: str, value: Any) -> str:
-        return "" if value is None else _SCORES[name][1].format(value) if name in _SCORES else value
-
-    if len(scores):
-        columns = [_SCORES[name][0] if name in _SCORES else name.capitalize() for name in scores]
-        print_table(title, columns, ([cell(*item) for item in row.items()] for row in _records(scores)))

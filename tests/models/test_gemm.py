@@ -57,6 +57,16 @@ def test_a_held_out_gpu_is_predicted_from_its_data_sheet(model_json, folder, tmp
     assert scores["hybrid", "new_gpu"]["n"] == 400
 
 
+def test_the_printed_scores_break_no_word_and_agree_with_the_json(kte, model_json, folder):
+    words = ("evaluate", folder, "--use", "gemm", "--hold-out-gpu", "three", "--objective", "time")
+    errors = {each["model"]: f"{each['mape']:.1f}%" for each in model_json(*words)["results"] if each["n"] == 400}
+    tables = dict(table.split("\n", 1) for table in kte("model", *words)[1].strip().split("\n\n")[:-1])
+    rows = tables["Held-out predictions: new_gpu, time, all rows"].splitlines()[3:]
+    assert {row.split()[0]: row.split()[2] for row in rows} == errors
+    _, heading, _, row = tables["MAPE with each GPU held out in turn: new_gpu, time"].splitlines()
+    assert dict(zip(heading.split()[:-1], row.split(), strict=True)) == {"GPU": "Three", **errors}
+
+
 def test_a_few_rows_calibrate_a_gpu_that_is_unlike_the_others(model_json, folder, model, tmp_path):
     measured("Slow", 30).rename(columns={"device": "gpu", "latency": "time"}).to_csv(tmp_path / "few.csv", index=False)
     (asked := measured("Slow", 100, 9))[["m", "n", "k"]].to_csv(tmp_path / "asked.csv", index=False)
