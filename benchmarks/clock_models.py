@@ -1,6 +1,7 @@
 """The clock model on recorded sweeps: its errors, and the energy of the clocks that are chosen by it.
 
 python benchmarks/clock_models.py errors SWEEP...     # the experiments of `kte model evaluate --use clocks`
+python benchmarks/clock_models.py coverage SWEEP...   # the hybrid's intervals in those, over more draws
 python benchmarks/clock_models.py choices SWEEP...    # `--freq auto` and the surrogate, on each configuration alone
 
 A sweep is a cache, or a CSV file of github.com/blackjack2015/NV-DVFS-Benchmark.
@@ -19,11 +20,14 @@ from kernel_tuner_ext.core.rows import CORE_CLOCK, MEMORY_CLOCK
 from kernel_tuner_ext.models import clocks_to_probe, clocks_to_sweep
 from kernel_tuner_ext.models.across_clocks import jobs
 from kernel_tuner_ext.models.across_clocks.sweeps import clocks_of
+from kernel_tuner_ext.models.evaluation import scores
 from kernel_tuner_ext.models.learning.examples import row_labels
 from kernel_tuner_ext.models.training_data import Caches, TrainingData
 from kernel_tuner_ext.search import make_strategy
 
 MOST_PROGRAMS, SEEDS, BUDGETS = 30, 3, (3, 5)
+COVERAGE_DRAWS = 40
+"""A coverage differs by ten points between draws of the known programs, so the evaluation's eight are too few."""
 
 
 def sweeps_in(path: str) -> tuple[list[str], dict[str, pd.DataFrame]]:
@@ -39,9 +43,7 @@ def sweeps_in(path: str) -> tuple[list[str], dict[str, pd.DataFrame]]:
 
 def errors(path: str) -> None:
     evaluation, (others, sweeps) = jobs.evaluate(TrainingData([path])), sweeps_in(path)
-    scores = evaluation.scores.set_index(["experiment", "key", "model"])
-    table = scores["mape"].unstack(sort=False).assign(coverage=scores["coverage"].xs("hybrid", level="model"))
-    print(table.round(1).to_string())
+    print(evaluation.scores.set_index(["experiment", "key", "model"])["mape"].unstack(sort=False).round(1).to_string())
     energy = evaluation.predictions.query(
         "experiment == 'three_cells' and model == 'hybrid' and key.str.endswith('energy')"
     )
@@ -52,6 +54,13 @@ def errors(path: str) -> None:
         chosen = rows.loc[rows["predicted"].idxmin()]
         excess.append((known if known <= chosen["predicted"] else chosen["actual"]) / measured.min() - 1)
     print(f"From three cells, the chosen one uses {statistics.fmean(excess):.1%} more energy than the best.\n")
+
+
+def coverage(path: str) -> None:
+    evaluation = jobs.evaluate(TrainingData([path]), draws=COVERAGE_DRAWS, kinds=["hybrid"])
+    draws = scores(evaluation.predictions.query("model == 'hybrid'"), ["experiment", "key", "group"])
+    table = draws.groupby(["experiment", "key"], sort=False)["coverage"].agg(["mean", "std"])
+    print(table.round(1).to_string(), end="\n\n")
 
 
 def choices(path: str) -> None:
@@ -77,9 +86,10 @@ def choices(path: str) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("part", choices=("errors", "choices"))
+    parts = {"errors": errors, "coverage": coverage, "choices": choices}
+    parser.add_argument("part", choices=parts)
     parser.add_argument("sweeps", nargs="+")
     arguments = parser.parse_args()
     for sweep in arguments.sweeps:
         print(Path(sweep).name, flush=True)
-        {"errors": errors, "choices": choices}[arguments.part](sweep)
+        parts[arguments.part](sweep)

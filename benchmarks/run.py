@@ -1,4 +1,4 @@
-"""Reproduce the figures of docs/figures.md, each beside its peer, in parts of under ten minutes.
+"""Reproduce the figures of docs/figures.md, each beside its peer, in parts of up to about ten minutes.
 
 A part's output is kept in the output folder once it has succeeded, under the hardware and versions that gave it. Such a
 part is not run again, so the same command goes on after an interruption. No part changes a GPU's settings.
@@ -29,7 +29,8 @@ UNSEEN = " ".join(
         *("convolution_RTX_3090", "convolution_RTX_Titan"),
     )
 )
-SWEEPS = " ".join(f"{{corpus}}/dvfs/{gpu}.csv.gz" for gpu in ("p100", "gtx980-high", "gtx980-low", "gtx1080ti"))
+HELD_OUT_SWEEPS = "{corpus}/dvfs/p100.csv.gz {corpus}/dvfs/gtx980-high.csv.gz"
+OTHER_SWEEPS = f"{{corpus}}/dvfs/gtx980-low.csv.gz {{corpus}}/dvfs/gtx1080ti.csv.gz {AD4000}"
 REPLAY = f"benchmarks/search_replay.py {SPACES} --results {{out}}/curves.json --plot {{out}}/search_replay.png"
 PEERS = "droplet simulated_annealing adaptive_tabu_greywolf genetic_algorithm dual_annealing random_sample"
 ALL_PEERS = (
@@ -107,8 +108,10 @@ ANYWHERE = {
     "models-layers": f"benchmarks/model_targets.py {LAYERS}",
     "models-energy": f"benchmarks/model_targets.py {WITH_ENERGY}",
     "models": "benchmarks/model_targets.py --gpus {corpus}/cross-gpu",
-    "clocks": f"benchmarks/clock_models.py errors {SWEEPS} {AD4000}",
-    "clock-choices": f"benchmarks/clock_models.py choices {SWEEPS} {AD4000}",
+    "clocks": f"benchmarks/clock_models.py errors {HELD_OUT_SWEEPS} {OTHER_SWEEPS}",
+    "clock-coverage": f"benchmarks/clock_models.py coverage {HELD_OUT_SWEEPS}",
+    "clock-coverage-others": f"benchmarks/clock_models.py coverage {OTHER_SWEEPS}",
+    "clock-choices": f"benchmarks/clock_models.py choices {HELD_OUT_SWEEPS} {OTHER_SWEEPS}",
     "gemm": "-m kernel_tuner_ext model evaluate {corpus}/gemm --use gemm",
 }
 PARTS = ON_A_GPU | ANYWHERE

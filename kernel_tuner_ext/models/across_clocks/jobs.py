@@ -42,7 +42,7 @@ def predict(model: Model, source: PathLike, freq: Sequence[int] = (), mem_freq: 
     return model.predict(table, freq, mem_freq)
 
 
-def evaluate(data: TrainingData) -> Evaluation:
+def evaluate(data: TrainingData, *, draws: int | None = None, kinds: Sequence[str] = KINDS) -> Evaluation:
     """Five configurations are known at all cells, and the others at one or three. The five are drawn several times."""
     caches = Caches(data)
     clocks, keys = clocks_of(caches.parameters), _keys(caches, data)
@@ -61,9 +61,9 @@ def evaluate(data: TrainingData) -> Evaluation:
     evaluation = Evaluation("clocks", caches.summary)
     for experiment, (situation, places) in _EXPERIMENTS.items():
         given = _at(rows, clocks, places)
-        for draw in range(_DRAWS if counts.max() > len(places) else 0):
+        for draw in range((draws or _DRAWS) if counts.max() > len(places) else 0):
             known = rows[given | config.isin(np.random.default_rng(draw).choice(swept, _SWEPT, replace=False))]
-            for kind in KINDS:
+            for kind in kinds:
                 model = ClockModel.train(known, keys, caches.about, kind, situation)
                 estimates = model.estimate(known)
                 actual = cells[keys].reindex(row_labels(estimates, [*others, *named]))
