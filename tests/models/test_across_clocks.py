@@ -9,7 +9,7 @@ import pytest
 from kernel_tuner_ext.core import ListedSpace
 from kernel_tuner_ext.core.objectives import Objective
 from kernel_tuner_ext.models import load_model
-from kernel_tuner_ext.models.learning.fitting import helps, margin_for_new_group
+from kernel_tuner_ext.models.learning.fitting import helps, margin_for_new_group, margin_of
 from kernel_tuner_ext.search.surrogate.trend import Trend
 
 CELLS = list(itertools.product([700, 900, 1100, 1300, 1500], [2000, 3000, 4000]))
@@ -83,6 +83,17 @@ def test_a_new_group_gets_an_interval_only_if_the_groups_err_alike():
     groups, errors = np.repeat(range(4), 2000), np.random.default_rng(0).normal(0, 0.1, 8000)
     assert margin_for_new_group(errors, groups) == pytest.approx(0.164, rel=0.05)
     assert margin_for_new_group(errors * (1 + (groups == 3)), groups) is None
+
+
+def test_five_groups_whose_errors_have_one_cause_give_an_interval_that_holds_for_a_sixth():
+    rng, groups, steps = np.random.default_rng(0), np.repeat(range(6), 20), np.tile(np.linspace(0.8, 1, 20), 6)
+    covered = []
+    for _ in range(2000):
+        errors, known = rng.normal(size=6)[groups] * steps, groups < 5
+        margins = [margin_of(errors[known]), margin_of(errors[known], groups[known], one_cause=True)]
+        covered.append([np.mean(np.abs(errors[~known]) <= margin) for margin in margins])
+    plain, with_groups = np.mean(covered, axis=0)
+    assert plain < 0.85 < with_groups < 0.95
 
 
 def test_the_surrogates_trend_finds_the_cheapest_cell_from_three():

@@ -167,7 +167,10 @@ def _fit(kind: str, lessons: Lessons, about: dict[str, Any], situation: str) -> 
     """A power follows the energy that it is behind, so that the three keys agree."""
     sweeps, keys, peak = lessons.sweeps, about["keys"], about["peak_traffic"]
     times = [sweeps.times(query, peak) for query in lessons.queries]
-    time = lessons.fitted(kind, sweeps.examples(lessons.queries, sweeps.ms, times, _load(sweeps, keys)), sweeps.ms)
+    examples = sweeps.examples(lessons.queries, sweeps.ms, times, _load(sweeps, keys))
+    time = lessons.fitted(kind, examples, sweeps.ms)
+    if situation == ONE:  # all of a configuration's errors come from misjudging the memory's part of its time
+        time = lessons.with_margin(time, examples, one_cause=True)
     sources = {key: about["energy_of"].get(key, key) for key in keys if key != "time"}
     found = {
         name: fit_energy(kind, lessons, sweeps.joules(name), peak, time) for name in dict.fromkeys(sources.values())

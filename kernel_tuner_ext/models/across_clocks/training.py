@@ -68,8 +68,9 @@ class Lessons:
             best = Fit(replace(plain.regressor, kind=kind), plain.errors)
         return self.with_margin(best, held_out or examples)
 
-    def with_margin(self, found: Fit, examples: Examples) -> Fit:
-        margin = margin_of((found.errors / examples.distance)[self._calibrating], self.configs[self._calibrating])
+    def with_margin(self, found: Fit, examples: Examples, *, one_cause: bool = False) -> Fit:
+        errors = (found.errors / examples.distance)[self._calibrating]
+        margin = margin_of(errors, self.configs[self._calibrating], one_cause=one_cause)
         return Fit(replace(found.regressor, margin=margin), found.errors)
 
 

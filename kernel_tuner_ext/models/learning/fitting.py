@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy
 
 from kernel_tuner_ext.models.learning.boosters import booster_of, trees_of_booster, trees_of_forest
 from kernel_tuner_ext.models.learning.examples import Examples, Fold
@@ -70,16 +71,20 @@ def fit(
     return Fit(replace(regressor, margin=margin_of(by_example / held_out.distance)), by_example)
 
 
-def margin_of(errors: np.ndarray, groups: np.ndarray | None = None) -> float | None:
+def margin_of(errors: np.ndarray, groups: np.ndarray | None = None, *, one_cause: bool = False) -> float | None:
     """The conformal quantile of the errors of those examples that were held out.
 
     Examples of one group, such as a GPU, err alike. A few groups show less of the spread than a new one will have, so
-    the margin grows as the bound of a prediction interval does for so few values.
+    the margin grows as the bound of a prediction interval does for so few values. If all of a group's errors have
+    `one_cause`, even the spread rests on no more values than there are groups, and the bound is Student's.
     """
     sizes = np.sort(np.abs(errors[np.isfinite(errors)]))
     rank = math.ceil(_COVERAGE * (len(sizes) + 1))
-    count = math.inf if groups is None else len(np.unique(groups))
-    return float(sizes[rank - 1]) * math.sqrt(1 + 1 / count) if rank <= len(sizes) else None
+    if rank > len(sizes):
+        return None
+    count, level = math.inf if groups is None else len(np.unique(groups)), (1 + _COVERAGE) / 2
+    growth = scipy.special.stdtrit(count, level) / scipy.special.ndtri(level) if one_cause else math.sqrt(1 + 1 / count)
+    return float(sizes[rank - 1] * growth)
 
 
 def margin_for_new_group(errors: np.ndarray, groups: np.ndarray) -> float | None:

@@ -155,8 +155,9 @@ class SpaceModel(Model):
         """A key that is one of the situation's columns is left out, since it is never predicted from them."""
         needed = self._columns(situation)
         keys, rows = [key for key in self.keys if key not in needed], self.rows[_have(self.rows, needed)]
-        if situation.startswith("new_workload"):
-            folds = group_folds(rows[WORKLOAD])
+        groups = rows[WORKLOAD].to_numpy() if situation.startswith("new_workload") else None
+        if groups is not None:
+            folds = group_folds(groups)
         else:
             folds = group_folds(kernels_of(rows, self.about["parameters"]))
             fewest = min((_positive(rows, [key]).sum() for key in keys), default=0)
@@ -168,13 +169,16 @@ class SpaceModel(Model):
         for key in dict.fromkeys([*time, *keys]):
             if not powers.get(key):
                 fits[key] = self._fit(kind, key, situation, rows, folds, fits["time"].errors if fits and time else None)
-        regressors = {key: each.regressor for key, each in fits.items()}
+        regressors = {
+            key: replace(regressor, margin=margin_of(errors, groups)) for key, (regressor, errors) in fits.items()
+        }
         for energy, power in powers.items():
             if power:  # what is learnt of the power holds for the energy, whose examples start from the time
                 regressor, errors = fits[power]
                 errors = errors + (fits["time"].errors if time else 0)
                 shift = _LOG_MS_PER_S if kind == "forest" else 0  # the others' start has it
-                regressors[energy] = replace(regressor, intercept=regressor.intercept - shift, margin=margin_of(errors))
+                margin = margin_of(errors, groups)
+                regressors[energy] = replace(regressor, intercept=regressor.intercept - shift, margin=margin)
         return regressors
 
     def _fit(
