@@ -1,6 +1,6 @@
 """A script with one large argument and twelve calls of `tune_kernel`, with Kernel Tuner's import and with ours.
 
-python benchmarks/many_calls.py [--megabytes 3200] [--lang opencl]
+python benchmarks/many_calls.py [--megabytes 3200] [--lang opencl|c]
 
 Each side is a new process, and is timed from after it has made its argument, which leaves out the imports.
 """
@@ -20,6 +20,15 @@ SOURCES = {
     + BODY.replace("ME", "blockIdx.x * blockDim.x + threadIdx.x").replace("ALL", "gridDim.x * blockDim.x"),
     "opencl": "__kernel void add(__global float *sums, __global const float *x, int size) {"
     + BODY.replace("ME", "get_global_id(0)").replace("ALL", "get_global_size(0)"),
+    "c": """#include <chrono>
+extern "C" float add(float *sums, const float *x, int size) {
+    auto start = std::chrono::steady_clock::now();
+    float parts[block_size_x] = {0};
+    for (long i = 0; i + block_size_x <= size; i += block_size_x)
+        for (int j = 0; j < block_size_x; j++) parts[j] += x[i + j];
+    for (int j = 0; j < block_size_x; j++) sums[j] = parts[j];
+    return std::chrono::duration<float, std::milli>(std::chrono::steady_clock::now() - start).count();
+}""",
 }
 
 
@@ -28,7 +37,7 @@ def tune(module: str, megabytes: int, lang: str, summed: int | None) -> None:
     x = np.random.default_rng(0).random(megabytes * 250_000, np.float32)
     arguments, start = [np.zeros(BLOCKS * BLOCK_SIZES[-1], "f"), x, np.int32(summed or len(x))], time.perf_counter()
     for call in range(CALLS):
-        options = {"grid_div_x": [], "lang": lang, "quiet": True}
+        options = {"grid_div_x": [], "lang": lang, "quiet": True, "compiler_options": ["-O3"] if lang == "c" else None}
         rows, _ = tune_kernel("add", SOURCES[lang], BLOCKS - call, arguments, {"block_size_x": BLOCK_SIZES}, **options)
         assert all(row["time"] > 0 for row in rows)
     print(f"{module}: {time.perf_counter() - start:.1f} s", flush=True)

@@ -164,10 +164,13 @@ class Original(Child):
         super().__init__(factory, environment=environment)
         self._turn = threading.Lock()
 
-    def fork(self) -> Child:
-        """A child with a copy of the object. It goes on without this one, and does not outlive their parent."""
+    def fork(self, factory: Callable[..., Any] | None = None, *arguments: Any) -> Child:
+        """A child with a copy of the object, or else with `factory(*arguments)`.
+
+        It goes on without this one, and does not outlive their parent.
+        """
         copy = Child.__new__(Child)
-        copy._unsent, copy._in_prelude = [], False
+        copy._unsent, copy._in_prelude = [_pack((factory, arguments))] if factory else [], False
         copy._start(lambda descriptors: _Forked(self, self.ask(_FORK, descriptors=descriptors)))
         return copy
 

@@ -27,6 +27,8 @@ from kernel_tuner_ext.core.memory import free_host_bytes
 _SC_LEVEL3_CACHE_SIZE = 194
 """Its number in glibc, for which Python has no name."""
 
+_LIBC = ctypes.CDLL(None)
+
 
 def host_cache_bytes() -> int:
     return max(Backend.cache_bytes, os.sysconf(_SC_LEVEL3_CACHE_SIZE))
@@ -131,6 +133,12 @@ class HostBackend(Backend):
     def download(self, argument: Buffer, like: np.ndarray) -> np.ndarray:
         array = argument.numpy
         return (array.copy(order="K") if isinstance(array, np.ndarray) else array.get(order="A")).view(like.dtype)
+
+    def equals(self, argument: Buffer, like: np.ndarray, kept: Any) -> bool:
+        array = argument.numpy
+        if isinstance(array, np.ndarray) and array.flags.forc and array.strides == kept.strides:
+            return not _LIBC.memcmp(array.ctypes, kept.ctypes, ctypes.c_size_t(kept.nbytes))
+        return super().equals(argument, like, kept)
 
 
 class _ReportedTimer(CpuTimer):

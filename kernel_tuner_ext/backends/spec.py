@@ -47,6 +47,11 @@ class DeviceSpec:
     def is_cupy(self) -> bool:
         return self.lang.upper() == "CUPY"
 
+    @property
+    def is_host_code(self) -> bool:
+        """Whether the kernels are functions that run in the worker's own process."""
+        return self.lang.upper() in ("C", "FORTRAN")
+
     @classmethod
     def for_generated(cls, backend: str, device: int = 0, platform: int = 0) -> "DeviceSpec":
         """For "cupy", "opencl" or "c"."""

@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import resource
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Protocol, TypeVar
 
 from kernel_tuner_ext.signals import exiting_on_termination
@@ -29,10 +31,16 @@ _kept: dict[Hashable, tuple[Reusable, threading.Timer]] = {}
 os.register_at_fork(after_in_child=_kept.clear)
 
 
+def _inherited() -> Hashable:
+    """What a new process would take over from this one, and a kept one would not."""
+    limits = frozenset(os.sched_getaffinity(0)), resource.getrlimit(resource.RLIMIT_STACK)
+    return Path.cwd(), tuple(sys.path), frozenset(os.environ.items()), limits
+
+
 @contextlib.contextmanager
 def borrowed_pool(kind: Hashable, open_pool: Callable[[], _Pool]) -> Iterator[_Pool]:
     """An open pool of this kind, which no other thread has."""
-    key = kind, os.getcwd(), tuple(sys.path), tuple(sorted(os.environ.items()))  # noqa: PTH109 - what processes inherit
+    key = kind, _inherited()
     with _lock:
         kept, timer = _kept.pop(key, (None, None))
     if timer:

@@ -4,7 +4,7 @@ import contextlib
 import importlib
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TypeVar
 
@@ -17,7 +17,7 @@ from kernel_tuner_ext.core.rows import POWER_LIMIT
 from kernel_tuner_ext.devices import DeviceSettings
 from kernel_tuner_ext.devices.settings import Sweep, resolve_sweep
 from kernel_tuner_ext.errors import DeviceError, DeviceUnavailable, KteError, TuningError
-from kernel_tuner_ext.processes import Child, ChildDied, ChildRaised, ChildTimedOut, InProcess
+from kernel_tuner_ext.processes import Child, ChildDied, ChildRaised, ChildTimedOut, InProcess, Original
 from kernel_tuner_ext.tuning.jobs import Job, Outcome, WorkerConfig, WorkerInfo
 from kernel_tuner_ext.tuning.worker import Worker
 
@@ -36,6 +36,11 @@ def _import_all(modules: list[str]) -> None:
     compat.stock("core")
 
 
+def _import_for_host_code() -> None:
+    _import_all(["kernel_tuner_ext.backends.host"])
+    compat.stock("backends.compiler")
+
+
 class WorkerHandle:
     """A device of this machine. On a cluster, `RayWorkerHandle` passes the same calls on to one."""
 
@@ -45,6 +50,7 @@ class WorkerHandle:
         self._closed = False
         self._child: Child | InProcess | None = None
         self._standby: Child | None = None
+        self._original: Original | None = None
         self._has_library = False
         self._make_data: Callable[[], Data] | None = None
         self._has_data = False
@@ -55,19 +61,38 @@ class WorkerHandle:
     def open(self, started: Child | None = None) -> WorkerInfo:
         config, spec = self._config, self._config.device
         prelude = partial(open_in_background, spec.device) if spec.is_cupy or spec.lang == PYTORCH else None
-        with self._lock:
-            if self._closed:
-                raise TuningError("The run has ended.")
-            child = self._child = started or (
-                Child(Worker, config, prelude=prelude) if config.isolated else InProcess(Worker, config)
-            )
         self._has_data, self._has_library, self._jobs_run = False, started is not None, 0
         try:
+            if spec.is_host_code and config.isolated:
+                started = self._fork()
+            with self._while_open(started):
+                child = self._child = started or (
+                    Child(Worker, config, prelude=prelude) if config.isolated else InProcess(Worker, config)
+                )
             with self._busy:
                 self._info: WorkerInfo = child.call("describe")
         except ChildDied as error:
             raise DeviceUnavailable(f"The {spec.lang} device cannot be opened: {error}.") from None
         return self._info
+
+    @contextlib.contextmanager
+    def _while_open(self, started: Child | None = None) -> Iterator[None]:
+        """For storing a process where `close` finds it. One that has `started` too late for that is killed."""
+        with self._lock:
+            if self._closed:
+                if started:
+                    started.kill()
+                raise TuningError("The run has ended.")
+            yield
+
+    def _fork(self) -> Child:
+        """Host code needs many new workers, so they are copies of a process that has done the imports."""
+        if self._original:
+            with contextlib.suppress(ChildDied):
+                return self._original.fork(Worker, self._config)
+        with self._while_open():
+            self._original = Original(_import_for_host_code)
+        return self._original.fork(Worker, self._config)
 
     def describe_again(self) -> WorkerInfo:
         """A worker that has rested may have ended, and the device's free memory may have changed."""
@@ -78,10 +103,12 @@ class WorkerHandle:
             return self.open()
 
     def rest(self) -> None:
-        """Free the data's memory."""
+        """Free the data's memory. Host code may have left anything behind in its worker, so that one ends."""
         with self._busy:
             self._make_data, self._has_data = partial(Data, ()), False
-            if self._child is not None:
+            if self._config.device.is_host_code:
+                self._end_worker()
+            elif self._child is not None:
                 self._ready_child()
 
     def prepare(self, make_data: Callable[[], Data]) -> None:
@@ -218,8 +245,8 @@ class WorkerHandle:
                 finally:
                     self._busy.release()  # a job that was still waiting now finds the handle closed
             self._discard_child()
-            if standby := self._standby:
-                standby.kill()
+            for helper in filter(None, (self._standby, self._original)):
+                helper.kill()
         finally:
             if self._settings is not None:
                 self._settings.__exit__()

@@ -71,8 +71,9 @@ def tune_kernel(
     vars(given).update(timeout=timeout, drop_factor=drop_factor, confirm=confirm, l2=l2)
     vars(given).update(ray_address=ray_address, hardware=hardware)
     source = _checked_source(given)
-    keeps_pool = source.lang in ("CUDA", "CUPY", "OPENCL")  # host code may leave anything behind in its process
-    return tune_as_given(given, _device(given, source), partial(_problem, given, source), start, keeps_pool=keeps_pool)
+    device = _device(given, source)
+    keeps_pool = device.is_host_code or source.lang in ("CUDA", "CUPY", "OPENCL")
+    return tune_as_given(given, device, partial(_problem, given, source), start, keeps_pool=keeps_pool)
 
 
 _OURS = [each for each in inspect.signature(tune_kernel).parameters.values() if each.kind is each.KEYWORD_ONLY]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import signal
 import time
 
 import numpy as np
@@ -118,6 +119,37 @@ def test_a_second_call_has_the_first_ones_worker_and_sees_new_data_and_headers(t
     time.sleep(2)
     with pytest.raises(ProcessLookupError):
         os.kill(workers[0], 0)
+
+
+@pytest.mark.slow
+@needs("g++")
+def test_c_gets_a_new_worker_for_each_call_from_one_fork_server_while_that_lives():
+    body = 'static bool found = getenv("LEFT"); out[0] += found; setenv("LEFT", "1", 1); return getppid();'
+    servers = []
+    for call in range(3):
+        ((row,), _) = tune_kernel(**c_tuning(body, {"x": [0]}))
+        servers.append(int(row["time"]))
+        if call == 1:
+            os.kill(servers[-1], signal.SIGKILL)
+    assert servers[0] == servers[1] != servers[2]
+    kept_pools.close_pools()
+    with pytest.raises(ProcessLookupError):
+        os.kill(servers[2], 0)
+
+
+@pytest.mark.slow
+@needs("g++")
+def test_a_call_runs_on_the_cores_that_its_program_has_at_that_time():
+    given = c_tuning("cpu_set_t set; sched_getaffinity(0, sizeof set, &set); return CPU_COUNT(&set);", {"x": [0]})
+    given["kernel_source"] = "#include <sched.h>" + given["kernel_source"]
+    if len(cores := os.sched_getaffinity(0)) < 2:
+        pytest.skip("needs two cores")
+    assert tune_kernel(**given)[0][0]["time"] == len(cores)
+    try:
+        os.sched_setaffinity(0, {min(cores)})
+        assert tune_kernel(**given)[0][0]["time"] == 1
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 def test_a_cpu_reuses_large_buffers_for_the_next_problem_and_then_lets_the_rest_go():
