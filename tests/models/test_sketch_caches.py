@@ -89,6 +89,13 @@ def test_the_analytical_energy_is_time_times_a_power_below_the_limit(model_json,
     assert table["predicted_nvml_power"].between(100, 700).all() and table["predicted_nvml_power"].nunique() > 10
 
 
+def test_the_interval_for_a_new_workload_allows_for_how_few_workloads_it_rests_on(model_json, part, tmp_path):
+    caches = [part("conv.json", PIPELINED), part("sum.json", REDUCTION)]
+    model_json("train", *caches, "--objective", "time", "--model", "analytical", "-o", tmp_path / "m.json")
+    regressors = load_model(tmp_path / "m.json").regressors["time"]  # the formula errs alike in both situations
+    assert regressors["new_workload"].margin == pytest.approx(regressors["schedule"].margin * (1 + 1 / 2) ** 0.5)
+
+
 def test_an_outdated_row_counts_only_until_its_configuration_is_measured_again(part):
     outdated = part("old.json", ANSOR_ONLY, 20, change=lambda row: row | {"outdated": True, "time": 9.0})
     current = part("new.json", ANSOR_ONLY, 10, migrate=True)
