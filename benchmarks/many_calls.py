@@ -1,12 +1,13 @@
 """A script with one large argument and twelve calls of `tune_kernel`, with Kernel Tuner's import and with ours.
 
-python benchmarks/many_calls.py [--megabytes 3200] [--lang opencl|c]
+python benchmarks/many_calls.py [--megabytes 3200] [--lang opencl|c] [--runs 1]
 
 Each side is a new process, and is timed from after it has made its argument, which leaves out the imports.
 """
 
 import argparse
 import importlib
+import statistics
 import subprocess
 import sys
 import time
@@ -40,7 +41,16 @@ def tune(module: str, megabytes: int, lang: str, summed: int | None) -> None:
         options = {"grid_div_x": [], "lang": lang, "quiet": True, "compiler_options": ["-O3"] if lang == "c" else None}
         rows, _ = tune_kernel("add", SOURCES[lang], BLOCKS - call, arguments, {"block_size_x": BLOCK_SIZES}, **options)
         assert all(row["time"] > 0 for row in rows)
-    print(f"{module}: {time.perf_counter() - start:.1f} s", flush=True)
+    print(time.perf_counter() - start)
+
+
+def compare(runs: int) -> None:
+    seconds = {"kernel_tuner": [], "kernel_tuner_ext": []}
+    for module in list(seconds) * runs:
+        printed = subprocess.check_output([sys.executable, *sys.argv, "--module", module], text=True)
+        seconds[module].append(float(printed.split()[-1]))
+    for module, each in seconds.items():
+        print(f"{module}: median {statistics.median(each):.1f} s, from {min(each):.1f} to {max(each):.1f}")
 
 
 if __name__ == "__main__":
@@ -48,9 +58,10 @@ if __name__ == "__main__":
     parser.add_argument("--megabytes", type=int, default=3200)
     parser.add_argument("--lang", choices=SOURCES, default="cupy")
     parser.add_argument("--summed", type=int, help="only so many elements are read, for a slow device")
+    parser.add_argument("--runs", type=int, default=1, help="of each side, in turn")
     parser.add_argument("--module", help=argparse.SUPPRESS)
     given = parser.parse_args()
-    for name in () if given.module else ("kernel_tuner", "kernel_tuner_ext"):
-        subprocess.run([sys.executable, *sys.argv, "--module", name], check=True)
     if given.module:
         tune(given.module, given.megabytes, given.lang, given.summed)
+    else:
+        compare(given.runs)

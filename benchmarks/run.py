@@ -89,6 +89,11 @@ ON_A_GPU = {
 ANYWHERE = {
     "overhead": "benchmarks/runner_overhead.py --rows 100000",
     **{f"cpu-{kind}": f"benchmarks/cpu_kernels.py -o {{out}}/cpu --only {kind}" for kind in ("matmul", "conv2d")},
+    **{
+        f"many-{lang}-{megabytes}": f"benchmarks/many_calls.py --lang {lang} --megabytes {megabytes} --runs 5{summed}"
+        for lang in ("opencl", "c")
+        for megabytes, summed in ((400, " --summed 100000"), (40, ""))
+    },
     "autotune-call": "benchmarks/autotune_call.py",
     "powersensor": "benchmarks/powersensor_load.py",
     "analysis": f"benchmarks/analysis_speed.py {AD4000} --rows 250000 1000000 --stock",
