@@ -165,7 +165,7 @@ class Original(Child):
         self._turn = threading.Lock()
 
     def fork(self, factory: Callable[..., Any] | None = None, *arguments: Any) -> Child:
-        """A child with a copy of the object, or else with `factory(*arguments)`.
+        """A child whose object is `factory(*arguments)`, or without a factory a copy of this one's.
 
         It goes on without this one, and does not outlive their parent.
         """

@@ -135,6 +135,7 @@ class HostBackend(Backend):
         return (array.copy(order="K") if isinstance(array, np.ndarray) else array.get(order="A")).view(like.dtype)
 
     def equals(self, argument: Buffer, like: np.ndarray, kept: Any) -> bool:
+        """Compares in place where the layouts agree, since copying a large argument would take longer."""
         array = argument.numpy
         if isinstance(array, np.ndarray) and array.flags.forc and array.strides == kept.strides:
             return not _LIBC.memcmp(array.ctypes, kept.ctypes, ctypes.c_size_t(kept.nbytes))

@@ -26,6 +26,7 @@ TRITON = "triton"
 
 _FUNCTION_BACKENDS = {PYTORCH: "with_torch.TorchBackend", CUPY_FUNCTION: "with_cupy.CupyFunctionBackend"}
 
+HOST_LANGUAGES = ("C", "FORTRAN")
 CUDA_LANGUAGES = ("CUDA", "CUPY", "NVCUDA", "PYCUDA", *_FUNCTION_BACKENDS)
 
 _BINDINGS = {"CUPY": ("cuda13", "cupy"), "CUDA": ("cuda13", "cupy", "cuda", "pycuda"), "OPENCL": ("opencl", "pyopencl")}
@@ -49,8 +50,8 @@ class DeviceSpec:
 
     @property
     def is_host_code(self) -> bool:
-        """Whether the kernels are functions that run in the worker's own process."""
-        return self.lang.upper() in ("C", "FORTRAN")
+        """Whether the kernels are compiled functions that run on the CPU, in the worker's own process."""
+        return self.lang.upper() in HOST_LANGUAGES
 
     @classmethod
     def for_generated(cls, backend: str, device: int = 0, platform: int = 0) -> "DeviceSpec":

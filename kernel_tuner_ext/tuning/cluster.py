@@ -7,15 +7,13 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from kernel_tuner_ext.backends.spec import CUDA_LANGUAGES, PYTHON
+from kernel_tuner_ext.backends.spec import CUDA_LANGUAGES, HOST_LANGUAGES, PYTHON
 from kernel_tuner_ext.core import Data, Params
 from kernel_tuner_ext.devices.nvml import cuda_pci_addresses
 from kernel_tuner_ext.devices.settings import RESTORE_ADVICE, Sweep
 from kernel_tuner_ext.errors import DeviceError, KteError, KteWarning, MissingExtra
 from kernel_tuner_ext.tuning.jobs import DeviceLost, Job, Outcome, WorkerConfig, WorkerInfo
 from kernel_tuner_ext.tuning.worker_handle import WorkerHandle
-
-_HOST_LANGUAGES = ("C", "FORTRAN", PYTHON)
 
 # How long to wait for Ray. Each is many times what a healthy cluster takes.
 _PLACEMENT_S = 60.0
@@ -46,7 +44,7 @@ def ray_workers(config: WorkerConfig, count: int | bool, address: str | None) ->
         except (ConnectionError, ValueError, RuntimeError) as error:
             raise DeviceError(f"Ray cannot be reached at {address or 'this machine'}: {error}") from None
     try:
-        uses_cpus = lang in _HOST_LANGUAGES or (lang == "OPENCL" and not ray.cluster_resources().get("GPU"))
+        uses_cpus = lang in (*HOST_LANGUAGES, PYTHON) or (lang == "OPENCL" and not ray.cluster_resources().get("GPU"))
         resource = "CPU" if uses_cpus else "GPU"
         free = _count_free(ray, resource)
         wanted = free if isinstance(count, bool) else count

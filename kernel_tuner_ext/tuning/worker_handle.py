@@ -77,7 +77,7 @@ class WorkerHandle:
 
     @contextlib.contextmanager
     def _while_open(self, started: Child | None = None) -> Iterator[None]:
-        """For storing a process where `close` finds it. One that has `started` too late for that is killed."""
+        """Keep `close` waiting while a process is stored. If it has run already, kill `started` and raise."""
         with self._lock:
             if self._closed:
                 if started:
@@ -86,7 +86,7 @@ class WorkerHandle:
             yield
 
     def _fork(self) -> Child:
-        """Host code needs many new workers, so they are copies of a process that has done the imports."""
+        """A new worker from the fork server, which saves it the imports. A server that has died is replaced."""
         if self._original:
             with contextlib.suppress(ChildDied):
                 return self._original.fork(Worker, self._config)

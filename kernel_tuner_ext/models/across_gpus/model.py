@@ -13,7 +13,7 @@ from kernel_tuner_ext.models.across_gpus.roofline import USUAL_FLOOR_US, pattern
 from kernel_tuner_ext.models.base import Model, joined
 from kernel_tuner_ext.models.gpus import GpuTable, entry_of, gpu_table_of
 from kernel_tuner_ext.models.learning.examples import Examples, Fold, group_folds
-from kernel_tuner_ext.models.learning.fitting import Fit, fit, margin_for_new_group, margin_of
+from kernel_tuner_ext.models.learning.fitting import Fit, fit, margin_for_new_group
 from kernel_tuner_ext.models.learning.regressor import FEATURE_COLUMNS, Regressor
 
 _ROUNDS = {"new_gpu": 40, "new_size": 80, "new_kernel": 80}  # of boosting; choosing them on so few groups is noisier
@@ -43,11 +43,11 @@ class GpuModel(Model):
             "barely_known": [gpu.name for gpu in known if kernels.get(gpu.name, 0) < _MIN_KERNELS],
         }
         blank, measured = cls(about, {}), pairs["target_time"].to_numpy()
-        examples, regressors = blank._examples(pairs, gpus), {}
+        examples, groups, regressors = blank._examples(pairs, gpus), pairs["kernel"].to_numpy(), {}
         for name in situations:
             held_out = blank._examples(pairs, gpus, knows_target=False) if name == "new_gpu" else None
-            found = fit(kind, examples, measured, _folds(pairs, name), held_out, {None: [_ROUNDS[name]]})
-            regressors[name] = _for_new_gpu(found, pairs) if name == "new_gpu" else _for_known_gpus(found, pairs)
+            found = fit(kind, examples, measured, _folds(pairs, name), held_out, {None: [_ROUNDS[name]]}, groups=groups)
+            regressors[name] = _for_new_gpu(found, pairs) if name == "new_gpu" else found.regressor
         if kind == "hybrid" and "new_kernel" in situations:
             regressors[_UNCORRECTED] = _for_new_gpu(
                 fit("analytical", examples, measured, _folds(pairs, "new_gpu")), pairs
@@ -101,10 +101,6 @@ class GpuModel(Model):
 
 def _for_new_gpu(found: Fit, pairs: pd.DataFrame) -> Regressor:
     return dataclasses.replace(found.regressor, margin=margin_for_new_group(found.errors, pairs["target"].to_numpy()))
-
-
-def _for_known_gpus(found: Fit, pairs: pd.DataFrame) -> Regressor:
-    return dataclasses.replace(found.regressor, margin=margin_of(found.errors, pairs["kernel"].to_numpy()))
 
 
 def _launch_floor_us(pairs: pd.DataFrame) -> float | None:

@@ -52,10 +52,13 @@ def fit(
     folds: Sequence[Fold],
     held_out: Examples | None = None,
     settings: Settings | None = None,
+    *,
+    groups: np.ndarray | None = None,
 ) -> Fit:
     """Fit the positive values `measured`. The `folds` should hold out what will be new when the regressor is used.
 
     `held_out` replaces `examples` on the held-out side of each fold, if less may be known about an example there.
+    `groups` labels the examples that err alike, as for `margin_of`.
     """
     truth, held_out = np.log(measured), examples if held_out is None else held_out
     folds = [(train, test) for train, test in folds if train.any() and test.any()]
@@ -68,21 +71,22 @@ def fit(
     by_example = np.full(len(truth), np.nan)
     for error, (_, test) in zip(errors, folds, strict=True):
         by_example[test] = error
-    return Fit(replace(regressor, margin=margin_of(by_example / held_out.distance)), by_example)
+    return Fit(replace(regressor, margin=margin_of(by_example / held_out.distance, groups)), by_example)
 
 
 def margin_of(errors: np.ndarray, groups: np.ndarray | None = None, *, one_cause: bool = False) -> float | None:
     """The conformal quantile of the errors of those examples that were held out.
 
     Examples of one group, such as a GPU, err alike. A few groups show less of the spread than a new one will have, so
-    the margin grows as the bound of a prediction interval does for so few values. If all of a group's errors have
-    `one_cause`, even the spread rests on no more values than there are groups, and the bound is Student's.
+    the margin grows as the bound of a prediction interval does for so few values. `one_cause` says that each group's
+    errors amount to a single value. Then the spread itself is uncertain, and the margin grows by Student's t.
     """
-    sizes = np.sort(np.abs(errors[np.isfinite(errors)]))
+    is_known = np.isfinite(errors)
+    sizes = np.sort(np.abs(errors[is_known]))
     rank = math.ceil(_COVERAGE * (len(sizes) + 1))
     if rank > len(sizes):
         return None
-    count, level = math.inf if groups is None else len(np.unique(groups)), (1 + _COVERAGE) / 2
+    count, level = math.inf if groups is None else len(np.unique(groups[is_known])), (1 + _COVERAGE) / 2
     growth = scipy.special.stdtrit(count, level) / scipy.special.ndtri(level) if one_cause else math.sqrt(1 + 1 / count)
     return float(sizes[rank - 1] * growth)
 

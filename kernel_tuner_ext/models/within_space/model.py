@@ -155,8 +155,7 @@ class SpaceModel(Model):
         """A key that is one of the situation's columns is left out, since it is never predicted from them."""
         needed = self._columns(situation)
         keys, rows = [key for key in self.keys if key not in needed], self.rows[_have(self.rows, needed)]
-        groups = rows[WORKLOAD].to_numpy() if situation.startswith("new_workload") else None
-        if groups is not None:
+        if (groups := _groups(rows, situation)) is not None:
             folds = group_folds(groups)
         else:
             folds = group_folds(kernels_of(rows, self.about["parameters"]))
@@ -169,9 +168,7 @@ class SpaceModel(Model):
         for key in dict.fromkeys([*time, *keys]):
             if not powers.get(key):
                 fits[key] = self._fit(kind, key, situation, rows, folds, fits["time"].errors if fits and time else None)
-        regressors = {
-            key: replace(regressor, margin=margin_of(errors, groups)) for key, (regressor, errors) in fits.items()
-        }
+        regressors = {key: each.regressor for key, each in fits.items()}
         for energy, power in powers.items():
             if power:  # what is learnt of the power holds for the energy, whose examples start from the time
                 regressor, errors = fits[power]
@@ -197,7 +194,8 @@ class SpaceModel(Model):
             held_out = self._examples(own, key, situation, log_ms + np.nan_to_num(time_errors[usable]))
         is_small = situation in ("parameters", "schedule") and len(own) < _MIN_ROWS_TO_CHOOSE
         settings, errors = _WITHOUT_LINEAR_TERM if is_small else None, np.full(len(rows), np.nan)
-        regressor, errors[usable] = fit(kind, examples, own[key].to_numpy(float), folds, held_out, settings)
+        measured, groups = own[key].to_numpy(float), _groups(own, situation)
+        regressor, errors[usable] = fit(kind, examples, measured, folds, held_out, settings, groups=groups)
         return Fit(regressor, errors)
 
     def _examples(self, rows: pd.DataFrame, key: str, situation: str, known: np.ndarray | None = None) -> Examples:
@@ -274,6 +272,11 @@ def kernels_of(rows: pd.DataFrame, parameters: Sequence[str]) -> list[str]:
 
 def _have(rows: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
     return rows.reindex(columns=list(names)).notna().all(axis=1).to_numpy()
+
+
+def _groups(rows: pd.DataFrame, situation: str) -> np.ndarray | None:
+    """Each row's workload, if the situation holds out whole workloads."""
+    return rows[WORKLOAD].to_numpy() if situation.startswith("new_workload") else None
 
 
 def _positive(rows: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
