@@ -52,7 +52,7 @@ ON_A_GPU = {
     "search-gpu": "benchmarks/search_gpu.py {corpus}/ansor/logs/allkernels.json.A100 -o {out}/search-gpu"
     " --workloads 7 3 2 1 --timeout 6",
     "kernels-replay": f"{KERNELS} replay --energy-seconds 0",
-    "kernels-layers": f"{KERNELS} layers",
+    "kernels-layers": f"{KERNELS} layers --seconds 8 --energy-seconds 0.6",
     "kernels-bandwidth": f"{KERNELS} bandwidth",
     **{
         f"pytorch-{dtype}": f"benchmarks/beside_pytorch.py -o {{out}}/pytorch --dtype {dtype}"
