@@ -40,8 +40,6 @@ ALL_PEERS = (
 KERNELS = "benchmarks/kernels.py --corpus {corpus} -o {out}/kernels"
 KERNELBENCH = "benchmarks/kernelbench.py -o {out} {corpus}/KernelBench"
 RACE = "benchmarks/front_race.py sketches/conv2d.json --warm-up --output {out}"
-LAYERS = " ".join(f"caches/conv2d_{size}_h100.json.gz" for size in (7, 17, 34, 68))
-WITH_ENERGY = " ".join(f"caches/conv2d_{size}_counters_h200.json.gz" for size in (14, 56, 272))
 
 ON_A_GPU = {
     "energy": "observers/check_energy.py --with-stock --confirmed 4 --seed 1 --json {out}/energy.json",
@@ -110,8 +108,9 @@ ANYWHERE = {
     " --strategies optuna:tpe optuna:nsga2",
     "screening": f"benchmarks/screening.py {AD4000}",
     "search-cost": "benchmarks/search_cost.py",
-    "models-layers": f"benchmarks/model_targets.py {LAYERS}",
-    "models-energy": f"benchmarks/model_targets.py {WITH_ENERGY}",
+    "models-layers": "benchmarks/model_targets.py caches/models/searches",
+    "models-energy": "benchmarks/model_targets.py caches/models/resnet18",
+    "models-counters": "benchmarks/model_targets.py caches/models/counters.json.gz",
     "models": "benchmarks/model_targets.py --gpus {corpus}/cross-gpu",
     "clocks": f"benchmarks/clock_models.py errors {HELD_OUT_SWEEPS} {OTHER_SWEEPS}",
     "clock-coverage": f"benchmarks/clock_models.py coverage {HELD_OUT_SWEEPS}",

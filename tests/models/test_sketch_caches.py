@@ -16,7 +16,7 @@ from kernel_tuner_ext.models.training_data import Caches, TrainingData
 from kernel_tuner_ext.sketches import Sketch
 
 ANSOR_ONLY = ROOT / "caches/conv2d_h100.json.gz"
-PIPELINED = ROOT / "caches/conv2d_17_h100.json.gz"
+PIPELINED = ROOT / "tests/caches/stored/conv2d_17_h100.json.gz"
 REDUCTION = ROOT / "caches/estimates/reduction_layer_600_3000_1_false.json.gz"
 
 

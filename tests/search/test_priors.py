@@ -75,7 +75,7 @@ def test_an_ansor_log_is_a_prior_in_stock_kernel_tuner(tmp_path):
 
 
 def test_a_cache_with_older_parameters_is_migrated(search):
-    table = read_cache(ROOT / "caches/conv2d_34_h100.json.gz")
+    table = read_cache(ROOT / "tests/caches/stored/conv2d_34_h100.json.gz")
     sketch = Sketch.from_header(table.attrs)
     space = sketch.space(DeviceInfo.from_header(table.attrs))
     assert "structure" in space.tune_params.keys() - table.columns
