@@ -38,7 +38,7 @@ def test_the_prior_is_what_its_script_gives(monkeypatch):
 @pytest.mark.slow
 def test_no_cache_that_the_models_are_judged_on_has_a_shape_that_was_fitted():
     def shapes(folder):
-        return {Sketch.from_header(read_document(path).header).workload for path in folder.glob("*.json.gz")}
+        return {Sketch.from_header(read_document(path).header).workload for path in folder.rglob("*.json.gz")}
 
-    fitted, judged = shapes(ROOT / "caches/estimates"), shapes(ROOT / "caches")
-    assert len(fitted) > 10 and len(judged) >= 7 and not fitted & judged
+    fitted, judged = shapes(ROOT / "caches/estimates"), shapes(ROOT / "caches/models")
+    assert len(fitted) > 10 and len(judged) > 10 and not fitted & judged
