@@ -186,16 +186,21 @@ class _Forked:
     def __init__(self, original: Original, pid: int) -> None:
         self._original, self.pid = original, pid
         self.returncode: Any = None
+        self._polling = threading.Lock()  # the system gives the status once, and several threads may wait for it
 
     def wait(self, timeout: float | None = None) -> None:
         start = time.monotonic()
-        while self.returncode is None and (timeout is None or time.monotonic() - start < timeout):
-            try:
-                self.returncode = self._original.ask(_POLL, self.pid)
-            except ChildDied:  # the status is lost with it
-                self.returncode = -signal.SIGKILL
+        while self._is_running() and (timeout is None or time.monotonic() - start < timeout):
+            time.sleep(0.002)
+
+    def _is_running(self) -> bool:
+        with self._polling:
             if self.returncode is None:
-                time.sleep(0.002)
+                try:
+                    self.returncode = self._original.ask(_POLL, self.pid)
+                except ChildDied:  # the status is lost with it
+                    self.returncode = -signal.SIGKILL
+            return self.returncode is None
 
 
 class InProcess:
