@@ -18,7 +18,7 @@ from kernel_tuner_ext.compiler.ir import (
 )
 
 _MOST_LOOPED = 1024
-"""Without BLAS, a window with more positions is summed by one call instead of a call for each."""
+"""Without BLAS, a window with more positions is reduced by one call instead of a call for each."""
 
 
 def _gelu(x: np.ndarray) -> np.ndarray:
@@ -54,9 +54,7 @@ def accumulate(workload: Workload, inputs: list[np.ndarray]) -> np.ndarray:
     views = [_view(read, inputs[workload.inputs.index(read.tensor)], padding) for read in workload.reads]
     output = np.full(workload.output.shape, padding)
     if workload.reduction == "max":
-        axes = workload.reads[0].axes
-        largest = views[0].max(axis=tuple(map(axes.index, workload.reduce_axes)))
-        output[...] = _broadcast(largest, [axis for axis in axes if axis in workload.axes], workload.axes)
+        output[...] = _maximum(workload, views[0])
     else:
         _sum(workload, views, output)
     if workload.reduction == "mean":
@@ -87,6 +85,19 @@ def _window_axes(workload: Workload) -> list[Axis]:
     shared = (index.moving for read in workload.reads for index in read.indices if len(index.moving) > 1)
     sliding = {axis for terms in shared for axis, _ in terms}
     return [axis for axis in workload.reduce_axes if axis in sliding]
+
+
+def _maximum(workload: Workload, view: np.ndarray) -> np.ndarray:
+    axes, window = workload.reads[0].axes, _window_axes(workload)
+    kept = [axis for axis in axes if axis in workload.axes]
+    view = view.transpose([axes.index(axis) for axis in (*workload.reduce_axes, *kept)])
+    if extent(window) == workload.terms_per_output <= _MOST_LOOPED:
+        largest = np.full([axis.extent for axis in kept], -np.inf, view.dtype)
+        for position in np.ndindex(view.shape[: len(workload.reduce_axes)]):
+            np.maximum(largest, view[position], out=largest)
+    else:
+        largest = view.max(axis=tuple(range(len(workload.reduce_axes))))
+    return _broadcast(largest, kept, workload.axes)
 
 
 def _sum(workload: Workload, views: list[np.ndarray], output: np.ndarray) -> None:
