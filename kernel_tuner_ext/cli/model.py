@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kernel_tuner_ext.cli import _network, _options
-from kernel_tuner_ext.cli._output import print_json, print_table, printable, quantity
+from kernel_tuner_ext.cli._output import print_columns, print_json, print_table, printable, quantity
 from kernel_tuner_ext.cli._scores import print_errors_by_gpu, print_scores
 from kernel_tuner_ext.errors import InputError
 from kernel_tuner_ext.files import strict_json
@@ -192,21 +192,23 @@ def _products(source: str | None, workload: str | None, sizes: Any, dtype: str |
 def _print_predictions(table: pd.DataFrame, keys: list[str]) -> None:
     asked = [name for name in table if not name.startswith("predicted_") and name not in ("outside", "distrusted")]
     asked = [name for name in asked if table[name].astype(str).nunique() > 1 or name in ("kernel", "target", "gpu")]
+    rows = _records(table)
 
-    def cells(row: dict[str, Any]) -> list[str]:
-        line = [" ".join(f"{name}={quantity(name, row[name])}" for name in asked)]
-        for key in keys:
-            value, low, high = (quantity(key, row[f"predicted_{key}{end}"]) for end in ("", "_low", "_high"))
-            line.append(f"{value} ({low} to {high})" if low else value)
-        return [*line, "; ".join(filter(None, (row["outside"], row.get("distrusted"))))]
+    def cell(row: dict[str, Any], key: str) -> str:
+        value, low, high = (quantity(key, row[f"predicted_{key}{end}"]) for end in ("", "_low", "_high"))
+        return f"{value}\n{low} to {high}" if low else value
 
+    columns = [("For", [" ".join(f"{name}={quantity(name, row[name])}" for name in asked) for row in rows])]
+    columns += [(key, [cell(row, key) for row in rows]) for key in keys]
+    if any(outside := ["; ".join(filter(None, (row["outside"], row.get("distrusted")))) for row in rows]):
+        columns.append(("Outside the training", outside))
     has_intervals = table[f"predicted_{keys[0]}_low"].notna().any()
     title = (
         "Predictions, with 90% intervals"
         if has_intervals
         else "Predictions; the training data gives no interval that holds"
     )
-    print_table(title, ("For", *keys, "Outside the training"), map(cells, _records(table)))
+    print_columns(title, columns)
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from kernel_tuner_ext.cli._output import quantity
 from kernel_tuner_ext.models import load_model
 from kernel_tuner_ext.sketches import Sketch
 
@@ -121,6 +122,14 @@ def test_a_caches_baseline_is_a_row(model_json, write_cache, tmp_path):
         "predictions"
     ]
     assert row["predicted_time"] == pytest.approx(0.02, rel=0.3) and row["predicted_time_low"] is None
+
+
+def test_the_table_keeps_a_gpus_name_and_an_interval_whole(kte, model):
+    question = (model, "--workload", "matmul_nt:1024,4096,4096,bfloat16", "--to", "One,A100")
+    out = kte("model", "predict", *question)[1]
+    rows = json.loads(kte("model", "predict", *question, "--json")[1])["predictions"]
+    assert all(f"gpu={row['gpu']}" in out for row in rows)
+    assert " to ".join(quantity("time", rows[0][f"predicted_time_{end}"]) for end in ("low", "high")) in out
 
 
 def test_baselines_with_a_warm_and_with_a_cold_l2_are_not_mixed(kte, write_cache, tmp_path):
