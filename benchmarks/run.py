@@ -80,6 +80,11 @@ ON_A_GPU = {
     "eval-four": f"{KERNELBENCH} triton --every 5 -o {{out}}/four",
     "eval-peer": f"{KERNELBENCH} peer --every 5",
     "counters": "benchmarks/counters_speed.py sketches/conv2d.json --cache {out}/counters.json --count 240",
+    **{
+        f"counters-{side}": f"benchmarks/counters_speed.py conv2d:{batch},{side},{side},{channels},3,3,1,1"
+        f" --cache {{out}}/counters/conv2d_{side}.json --count 160 --peers 1"
+        for batch, side, channels in ((1, 12, "448,288"), (2, 26, "208,176"), (1, 88, "112,56"))
+    },
     "network": "benchmarks/network_cudnn.py --out {out}/network --time-limit 80",
     "race-stock": f"{RACE} --only stock",
     "race": f"{RACE} --only ours",
@@ -110,7 +115,7 @@ ANYWHERE = {
     "search-cost": "benchmarks/search_cost.py",
     "models-layers": "benchmarks/model_targets.py caches/models/searches",
     "models-energy": "benchmarks/model_targets.py caches/models/resnet18",
-    "models-counters": "benchmarks/model_targets.py caches/models/counters.json.gz",
+    "models-counters": "benchmarks/model_targets.py caches/models/counters",
     "models": "benchmarks/model_targets.py --gpus {corpus}/cross-gpu",
     "clocks": f"benchmarks/clock_models.py errors {HELD_OUT_SWEEPS} {OTHER_SWEEPS}",
     "clock-coverage": f"benchmarks/clock_models.py coverage {HELD_OUT_SWEEPS}",
