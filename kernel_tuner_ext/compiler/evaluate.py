@@ -91,6 +91,7 @@ def _maximum(workload: Workload, view: np.ndarray) -> np.ndarray:
     axes, window = workload.reads[0].axes, _window_axes(workload)
     kept = [axis for axis in axes if axis in workload.axes]
     view = view.transpose([axes.index(axis) for axis in (*workload.reduce_axes, *kept)])
+    # NumPy reduces a small sliding window several times slower than it compares whole arrays, one for each position.
     if extent(window) == workload.terms_per_output <= _MOST_LOOPED:
         largest = np.full([axis.extent for axis in kept], -np.inf, view.dtype)
         for position in np.ndindex(view.shape[: len(workload.reduce_axes)]):
